@@ -1,0 +1,1 @@
+"""Finding scans, reading tables, naming and writing derivatives."""

@@ -1,0 +1,44 @@
+"""Where a scan's derivatives are stored."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+MNI = "MNI152NLin2009cAsym"
+IXI549 = "IXI549Space"
+TISSUES = ("GM", "WM", "CSF")
+
+MTL_SLICES = "space-MNIrigid_desc-mtl_T1w.nii.gz"
+AFFINE_T1W = "space-MNIaffine_desc-preproc_T1w.nii.gz"
+QC = "qc.tsv"
+PREDICTIONS = "predictions.tsv"
+
+
+@dataclass(frozen=True, order=True)
+class Scan:
+    """One T1w file, known by its entities, such as ``sub-01_ses-2_run-1``."""
+
+    name: str
+
+    @property
+    def participant_id(self) -> str:
+        return self.name.split("_")[0]
+
+    @property
+    def session_id(self) -> str | None:
+        return next((part for part in self.name.split("_") if part.startswith("ses-")), None)
+
+    @property
+    def folder(self) -> Path:
+        """The scan's folder, relative to a dataset's root."""
+        return Path(self.participant_id, self.session_id or "", "anat")
+
+    def path(self, root: Path, ending: str) -> Path:
+        """The file ``<name>_<ending>`` in the dataset at ``root``."""
+        return root / self.folder / f"{self.name}_{ending}"
+
+
+def scans_with(root: Path, ending: str) -> list[Scan]:
+    """Every scan that has the derivative ``<name>_<ending>`` under ``root``, sorted."""
+    files = [*root.glob(f"sub-*/anat/sub-*_{ending}"), *root.glob(f"sub-*/ses-*/anat/sub-*_{ending}")]
+    names = (file.name.removesuffix(f"_{ending}") for file in files)
+    return sorted(Scan(name) for name in names if "_space-" not in name)

@@ -1,0 +1,1 @@
+"""Engines estimate a bias field, three tissue maps and transforms, and nothing else."""

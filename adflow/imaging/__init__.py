@@ -1,0 +1,1 @@
+"""Images, grids, transforms, resampling, measures and quality control."""

@@ -1,0 +1,77 @@
+"""Images in memory and in NIfTI files."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+from isal import igzip
+from numpy.typing import DTypeLike
+
+from adflow.files import atomic
+from adflow.imaging.grid import Box, Grid
+
+
+@dataclass(frozen=True, eq=False)
+class Image:
+    data: np.ndarray
+    """``(x, y, z)``, or ``(channel, x, y, z)``."""
+    affine: np.ndarray
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(self.data.shape[-3:], self.affine)
+
+    def with_data(self, data: np.ndarray) -> "Image":
+        return Image(data, self.affine)
+
+    def crop(self, box: Box) -> "Image":
+        return Image(self.data[(..., *box)], self.grid.crop(box).affine)
+
+    def pad_to(self, grid: Grid) -> "Image":
+        """Undo a crop: put the image back into ``grid``, with zeros around it."""
+        start = np.rint(np.linalg.solve(grid.affine, self.affine[:, 3])[:3]).astype(int)
+        box = tuple(slice(first, first + n) for first, n in zip(start, self.grid.shape, strict=True))
+        data = np.zeros(self.data.shape[:-3] + grid.shape, self.data.dtype, order="F")
+        data[(..., *box)] = self.data
+        return Image(data, grid.affine)
+
+
+def bounding_box(mask: Image, margin_mm: float = 0) -> Box:
+    """The smallest box that holds the mask and a margin, as far as the grid reaches."""
+    box = []
+    for axis, margin in enumerate(np.ceil(margin_mm / mask.grid.spacing - 1e-3).astype(int)):
+        filled = np.flatnonzero(mask.data.any(axis=tuple({0, 1, 2} - {axis})))
+        stop = min(filled[-1] + 1 + margin, mask.data.shape[axis])
+        box.append(slice(int(max(filled[0] - margin, 0)), int(stop)))
+    return tuple(box)
+
+
+def load_image(path: Path | str, dtype: DTypeLike = np.float32) -> Image:
+    """Read a derivative or a work file. Users' raw scans go through ``conform.read_scan``."""
+    content = Path(path).read_bytes()
+    nifti = nib.Nifti1Image.from_bytes(igzip.decompress(content) if str(path).endswith(".gz") else content)
+    data = np.asarray(nifti.dataobj, dtype=np.float32).astype(dtype, copy=False)
+    return Image(np.ascontiguousarray(np.moveaxis(data, 3, 0) if data.ndim == 4 else data), nifti.affine)
+
+
+def save_image(image: Image, path: Path, store_as: DTypeLike | None = None) -> Path:
+    """Write a NIfTI file with a fresh header, whole or not at all.
+
+    ``store_as`` names an integer type whose range then spans 0 to the image's maximum, through the
+    header's scale factor. It suits images without negative values, and keeps zeros exact.
+    """
+    data, slope = image.data, 1.0
+    if store_as is not None:
+        slope = float(data.max() or 1) / np.iinfo(np.dtype(store_as)).max
+        data = np.rint(data / np.float32(slope)).astype(store_as)
+    elif data.dtype == bool:
+        data = data.view(np.uint8)
+    nifti = nib.Nifti1Image(np.moveaxis(data, 0, 3) if data.ndim == 4 else data, image.affine)
+    nifti.set_qform(image.affine, "aligned")
+    nifti.header.set_slope_inter(slope, 0)
+    nifti.header.set_xyzt_units("mm")
+    content = nifti.to_bytes()
+    with atomic(path) as partial:
+        partial.write_bytes(igzip.compress(content, 2, mtime=0) if path.suffix == ".gz" else content)
+    return path

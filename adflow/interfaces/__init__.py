@@ -1,0 +1,1 @@
+"""Thin Nipype wrappers over the plain functions of the lower layers."""

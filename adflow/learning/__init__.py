@@ -1,0 +1,1 @@
+"""Cohorts, splits, training, evaluation and statistics."""

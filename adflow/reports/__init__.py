@@ -1,0 +1,1 @@
+"""Figures and HTML pages, built from what is on disk."""
