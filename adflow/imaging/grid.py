@@ -50,6 +50,11 @@ class Grid:
         offset = from_matvec(np.eye(3), np.array([axis.start for axis in box]))
         return Grid(tuple(axis.stop - axis.start for axis in box), self.affine @ offset)
 
+    def box_around(self, points: np.ndarray) -> Box:
+        """The part of the grid that spans these world points; at least one voxel."""
+        voxels = np.rint(apply_affine(np.linalg.inv(self.affine), points)).clip(0, np.array(self.shape) - 1)
+        return tuple(slice(int(axis.min()), int(axis.max()) + 1) for axis in voxels.T)
+
     def matches(self, other: "Grid") -> bool:
         return self.shape == other.shape and np.allclose(self.corners, other.corners, atol=1e-2)
 

@@ -1,0 +1,59 @@
+"""The MNI152NLin2009cAsym template and the CerebrA atlas. Treat the cached arrays as read-only."""
+
+from functools import cache
+
+import numpy as np
+
+from adflow.bids.names import TISSUES
+from adflow.bids.tsv import read_tsv
+from adflow.data import DATA_DIR
+from adflow.imaging.grid import Grid
+from adflow.imaging.image import Image, load_image
+
+TEMPLATE_DIR = DATA_DIR / "template"
+
+TEMPLATE_GRID = Grid.upright((161, 199, 171), (-80, -116, -80))
+"""The template's brain with a margin. Everything but the head is stored on it."""
+
+FIELD_GRID = Grid.upright((81, 100, 86), (-80, -116, -80), 2)
+"""The same box at 2 mm, for displacement fields."""
+
+
+@cache
+def load_head() -> Image:
+    """The whole head at 2 mm."""
+    return load_image(TEMPLATE_DIR / "head.nii.gz")
+
+
+@cache
+def load_brain() -> Image:
+    """The brain, zero outside its mask, with white matter near 1."""
+    return load_image(TEMPLATE_DIR / "brain.nii.gz")
+
+
+@cache
+def load_mask() -> Image:
+    return load_brain().with_data(load_brain().data > 0)
+
+
+@cache
+def load_priors() -> Image:
+    """GM, WM and CSF probabilities as three channels."""
+    maps = [load_image(TEMPLATE_DIR / f"{tissue}.nii.gz").data for tissue in TISSUES]
+    return Image(np.stack(maps), TEMPLATE_GRID.affine)
+
+
+@cache
+def load_atlas() -> Image:
+    return load_image(TEMPLATE_DIR / "regions.nii.gz", np.uint8)
+
+
+@cache
+def region_names() -> dict[int, str]:
+    return {int(row["index"]): row["name"] for row in read_tsv(TEMPLATE_DIR / "regions.tsv")}
+
+
+@cache
+def distance_from_brain() -> Image:
+    """Distance in mm outside the brain's mask, 0 inside, on the head's grid."""
+    return load_image(TEMPLATE_DIR / "distance.nii.gz")
