@@ -1,0 +1,159 @@
+"""What is known of the person in a scan: from ``participants.tsv`` and ``sessions.tsv``, or one table."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import date
+from pathlib import Path
+
+from adflow.bids.names import Scan
+from adflow.bids.tables import Row, Table, read_table
+from adflow.bids.values import DAYS_A_YEAR, level, parse_age, parse_number, parse_sex, same_value
+from adflow.errors import DatasetError
+
+_VISIT_COLUMNS = frozenset({"age", "diagnosis", "dx", "cdr", "cdr_global", "mmse"})
+"""What changes between visits, so that a follow-up does not take it from the participant's row."""
+_FIRST_SESSIONS = ("sc", "screening", "bl", "baseline", "pre", "test")
+_IDENTIFIERS = ("participant_id", "session_id")
+
+Visits = dict[str | None, Row]
+"""A person's rows by session, with the participant's own row under None."""
+
+
+def age_and_sex(bids_dir: Path, scan: Scan) -> tuple[float | None, str | None]:
+    """The age in years and the sex (``M`` or ``F``) at one scan. No other person's folder is opened."""
+    return demographics(Labels(bids_dir, [scan]).row(scan))
+
+
+def demographics(row: Row) -> tuple[float | None, str | None]:
+    """The age and sex in a row from :meth:`Labels.row`."""
+    return parse_number(row.get("age")), row.get("sex")
+
+
+class Labels:
+    """The rows of a BIDS folder or of a single table that describe ``scans``."""
+
+    def __init__(self, source: Path, scans: Iterable[Scan]) -> None:
+        if not source.exists():
+            raise DatasetError(f"The labels '{source.name}' do not exist.")
+        self._sessions: dict[str, set[str]] = defaultdict(set)
+        self._visits: dict[str, Visits] = defaultdict(dict)
+        self.columns: set[str] = set()
+        self.without_scans: list[str] = []
+        """Participants, or their sessions, that have a row but no scan."""
+        for scan in scans:
+            self._sessions[scan.participant_id].update(filter(None, [scan.session_id]))
+        main = source / "participants.tsv" if source.is_dir() else source
+        if main.exists():
+            self._add(read_table(main, "participant_id"))
+        if source.is_dir():
+            for person in self._sessions:
+                if (file := source / person / f"{person}_sessions.tsv").exists():
+                    self._add(read_table(file, "session_id", (source / "sessions.json",)), person)
+            for person, sessions in self._sessions.items():
+                sessions.update(path.name for path in (source / person).glob("ses-*"))
+
+    def has_row(self, scan: Scan) -> bool:
+        return not self._visits[scan.participant_id].keys().isdisjoint({None, scan.session_id})
+
+    def row(self, scan: Scan, label_column: str = "diagnosis") -> Row:
+        """The scan's cells, with age in years and sex as ``M`` or ``F``.
+
+        The session's row wins, even where it is missing a value. A follow-up takes neither
+        ``label_column`` nor any other finding from the participant's row.
+        """
+        visits = self._visits[scan.participant_id]
+        sessions = self._in_order(scan.participant_id)
+        shared, own = visits.get(None, {}), visits.get(scan.session_id, {})
+        # Sex does not change, so any of the person's rows may give it.
+        sex = own.get("sex") or next((row["sex"] for row in visits.values() if row.get("sex")), None)
+        if scan.session_id is None:
+            only = visits.get(sessions[0], {}) if len(sessions) == 1 else {}
+            return shared | only | {"sex": sex}
+        if scan.session_id == sessions[0] and not _months(scan.session_id):
+            return shared | own | {"sex": sex}
+        row = {
+            name: cell for name, cell in shared.items() if name not in {*_VISIT_COLUMNS, label_column}
+        } | own
+        if row.get("age") is None:
+            row["age"] = _later_age(visits, sessions[0], scan.session_id)
+        return row | {"sex": sex}
+
+    def visit_number(self, scan: Scan) -> int:
+        """0 for the person's earliest session."""
+        return self._in_order(scan.participant_id).index(scan.session_id) if scan.session_id else 0
+
+    def _in_order(self, person: str) -> list[str]:
+        visits = self._visits[person]
+        sessions = sorted(self._sessions[person].union(filter(None, visits)), key=_session_key)
+        for measure in (_day, lambda row: parse_number(row.get("age"))):
+            times = {session: measure(visits.get(session, {})) for session in sessions}
+            if None not in times.values():
+                return sorted(sessions, key=lambda session: times[session] or 0)
+        return sessions
+
+    def _add(self, table: Table, owner: str | None = None) -> None:
+        self.columns.update(table.columns)
+        for line, row in table.rows:
+            person = owner or _prefixed("sub-", row["participant_id"] or "")
+            session = _prefixed("ses-", label) if (label := row.get("session_id")) else None
+            if person not in self._sessions:
+                self.without_scans.append(person)
+                continue
+            if session and self._sessions[person] and session not in self._sessions[person]:
+                self.without_scans.append(f"{person}_{session}")
+            cells = _decoded(row, table)
+            known = self._visits[person].setdefault(session, {})
+            for name in sorted(cells.keys() & known.keys()):
+                if not same_value(cells[name] or "n/a", known[name] or "n/a"):
+                    raise DatasetError(
+                        f"{table.name}, line {line}: {person} already has a row whose {name} is "
+                        f"'{known[name] or 'n/a'}', not '{cells[name] or 'n/a'}'. Keep one row, or tell "
+                        "visits apart with a session_id column."
+                    )
+            known.update(cells)
+
+
+def _decoded(row: Row, table: Table) -> Row:
+    cells = {name: cell for name, cell in row.items() if name not in _IDENTIFIERS}
+    if "age" in cells:
+        age = parse_age(cells["age"], table.sidecar.get("age", {}))
+        cells["age"] = None if age is None else f"{age:g}"
+    if "sex" in cells:
+        cells["sex"] = parse_sex(cells["sex"], table.sidecar.get("sex", {}))
+    if (code := cells.get("diagnosis")) and parse_number(code) is not None:
+        cells["diagnosis"] = level(code, table.sidecar.get("diagnosis", {}))
+    return cells
+
+
+def _prefixed(prefix: str, label: str) -> str:
+    return prefix + (label[len(prefix) :] if label.casefold().startswith(prefix) else label)
+
+
+def _session_key(session: str) -> tuple[bool, list[str]]:
+    """Names of a first visit, then the rest with their numbers in order: ``ses-2`` before ``ses-10``."""
+    label = session.removeprefix("ses-").casefold()
+    return label not in _FIRST_SESSIONS, [part.zfill(12) for part in re.split(r"(\d+)", label)]
+
+
+def _months(session: str) -> int | None:
+    """Months since baseline, in ADNI's and Clinica's session names: ``ses-M012``."""
+    found = re.fullmatch(r"ses-m(\d{2,3})", session, re.IGNORECASE)
+    return int(found[1]) if found else None
+
+
+def _day(row: Row) -> float | None:
+    try:
+        return date.fromisoformat((row.get("acq_time") or "")[:10]).toordinal()
+    except ValueError:
+        return None
+
+
+def _later_age(visits: Visits, first: str, session: str) -> str | None:
+    """The baseline's age plus the time since, if both are known."""
+    baseline = {} if _months(first) else visits.get(first, {})
+    age = parse_number((visits.get(None, {}) | baseline).get("age"))
+    start, end, months = _day(baseline), _day(visits.get(session, {})), _months(session)
+    if age is not None and start is not None and end is not None:
+        return f"{age + (end - start) / DAYS_A_YEAR:g}"
+    return None if age is None or months is None else f"{age + months / 12:g}"
