@@ -1,0 +1,120 @@
+"""The ``adflow-model`` command. Each subcommand imports what it needs, so that ``--help`` is quick."""
+
+import logging
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+from typing import Any
+
+from adflow.bids.tsv import write_tsv
+from adflow.cli.model_parser import build_parser
+from adflow.errors import AdflowError
+from adflow.models.folder import BUNDLED
+from adflow.models.recipe import load_recipe
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = build_parser().parse_args(argv)
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("adflow").setLevel(logging.INFO)
+    commands = {
+        "train": _train,
+        "predict": _predict,
+        "evaluate": _evaluate,
+        "compare": _compare,
+        "info": _info,
+    }
+    try:
+        print(commands[arguments.command](arguments))
+    except (AdflowError, OSError) as error:
+        print(f"adflow-model: error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("adflow-model: interrupted. The same command resumes.", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _train(arguments: Namespace) -> str:
+    from adflow.learning.train import Job, plan_study, train_study
+
+    classes = {"cohort.classes": arguments.classes} if arguments.classes else {}
+    study = plan_study(
+        arguments.derivatives,
+        arguments.model_dir,
+        load_recipe(arguments.recipe, dict(arguments.set) | _cohort_changes(arguments) | classes),
+        labels=arguments.labels,
+        name=arguments.name,
+        start_from=arguments.start_from,
+        fixed_classes=bool(classes),
+    )
+    job = Job(
+        arguments.trial,
+        arguments.fold,
+        arguments.network,
+        arguments.device,
+        arguments.cache_dir,
+        arguments.weights,
+    )
+    return (
+        f"Complete trials in {arguments.model_dir}: {len(train_study(study, job))} of {len(study.trials)}. "
+        f"The splits, which name people, are beside it in {study.private.name}."
+    )
+
+
+def _predict(arguments: Namespace) -> str:
+    from adflow.models.predict import check_replaceable, predict_dataset, summarise
+
+    check_replaceable(arguments.out_tsv)
+    rows = predict_dataset(
+        arguments.derivatives,
+        arguments.model or [BUNDLED],
+        labels=arguments.labels,
+        device=arguments.device,
+        saliency=arguments.saliency,
+    )
+    return f"{summarise(rows)} Written to {write_tsv(arguments.out_tsv, rows)}."
+
+
+def _evaluate(arguments: Namespace) -> str:
+    from adflow.learning.compare import format_tables, headline
+    from adflow.learning.evaluate import Options, evaluate
+    from adflow.reports.evaluation import write_evaluation_page
+
+    options = Options(
+        labels=arguments.labels,
+        changes=_cohort_changes(arguments),
+        by=arguments.by,
+        describe=arguments.describe,
+        saliency=arguments.saliency,
+        device=arguments.device,
+    )
+    results = evaluate(arguments.derivatives, arguments.out_dir, arguments.model, options)
+    return f"{format_tables(headline(results))}\n\nIntervals and figures: {write_evaluation_page(results)}"
+
+
+def _compare(arguments: Namespace) -> str:
+    from adflow.learning.compare import compare, format_tables, write_comparison
+
+    tables = compare(*arguments.evaluations)
+    if arguments.out_dir:
+        write_comparison(tables, arguments.out_dir)
+    return format_tables(tables)
+
+
+def _info(arguments: Namespace) -> str:
+    from adflow.models.card import describe
+
+    return describe(arguments.name)
+
+
+def _cohort_changes(arguments: Namespace) -> dict[str, Any]:
+    """The recipe's settings that the cohort options replace."""
+    changes = {
+        "label_column": arguments.label_column,
+        "select": arguments.select,
+        "merge": dict(arguments.merge) or None,
+        "match_years": arguments.match_years,
+        "scans": "all" if arguments.all_scans else None,
+    }
+    return {f"cohort.{key}": value for key, value in changes.items() if value is not None}

@@ -1,0 +1,66 @@
+"""Selecting rows (``age >= 60``) and turning labels into classes."""
+
+import operator
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from adflow.bids.tables import column_key
+from adflow.bids.values import parse_number, same_value
+from adflow.errors import DatasetError
+from adflow.models.recipe import CohortSpec
+
+_ORDERS = {"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": operator.gt}
+_SPELLINGS = {
+    "nl": "CN",
+    "cn": "CN",
+    "mci": "MCI",
+    "emci": "MCI",
+    "lmci": "MCI",
+    "ad": "AD",
+    "dementia": "AD",
+}
+"""ADNI's diagnoses."""
+
+
+@dataclass(frozen=True)
+class Condition:
+    column: str
+    relation: str
+    value: str
+
+    @classmethod
+    def parse(cls, text: str) -> "Condition":
+        found = re.fullmatch(r"([^<>=!]*)(<=|>=|!=|==|=|<|>)([^<>=!]+)", text)
+        if not found or (found[2] in _ORDERS and parse_number(found[3].strip()) is None):
+            raise DatasetError(f"'{text}' is not one condition, such as 'age >= 60' or 'site == A|B'.")
+        return cls(column_key(found[1]), found[2], found[3].strip())
+
+    def holds(self, cell: str | None) -> bool:
+        """A missing value meets no condition."""
+        if cell is None:
+            return False
+        if self.relation in _ORDERS:
+            number = parse_number(cell.removesuffix("+"))
+            return number is not None and _ORDERS[self.relation](number, parse_number(self.value) or 0)
+        equal = any(same_value(cell, option.strip(" '\"")) for option in self.value.split("|"))
+        return equal != (self.relation == "!=")
+
+
+def class_of(label: str, spec: CohortSpec, classes: Sequence[str]) -> str:
+    """The label after merging, spelt as in ``classes`` if it is one of them."""
+    merged = [name for name, members in spec.merge.items() if any(_is_member(label, m) for m in members)]
+    if len(merged) > 1:
+        raise DatasetError(f"The label '{label}' is merged into both {merged[0]} and {merged[1]}.")
+    standard = _SPELLINGS.get(label.casefold(), label)
+    for candidate in merged or (label, standard):
+        if known := next((name for name in classes if same_value(name, candidate)), None):
+            return known
+    return merged[0] if merged else standard
+
+
+def _is_member(label: str, member: str) -> bool:
+    """A member is a label, or a comparison such as ``>= 50``."""
+    if member.lstrip().startswith(("<", ">", "=", "!")):
+        return Condition.parse(member).holds(label)
+    return same_value(label, member) or same_value(_SPELLINGS.get(label.casefold(), label), member)

@@ -1,0 +1,108 @@
+"""Intervals and tests. Every one takes the person, not the scan, as the independent unit."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy import special, stats
+
+_TAIL = 0.025
+
+Interval = tuple[float, float, float]
+"""An estimate, and the limits of its 95% interval."""
+UNDEFINED: Interval = (np.nan, np.nan, np.nan)
+
+
+@dataclass(frozen=True)
+class Auc:
+    """An area under the ROC curve with DeLong's (1988) variance, clustered as by Obuchowski (1997)."""
+
+    value: float
+    influence: pd.Series
+    """Each person's term. The variance is their sum of squares."""
+    fewest: int
+    """People in the smaller class."""
+
+    @property
+    def interval(self) -> Interval:
+        """On the logit scale, so that it stays within 0 to 1."""
+        if self.fewest < 2:
+            return self.value, np.nan, np.nan
+        if self.value in (0, 1):
+            # The variance is zero, but all that is known is that `fewest` independent pairs are in order.
+            return self.value, *_clopper_pearson(self.value, self.fewest)
+        error = np.sqrt(self.influence.pow(2).sum()) / (self.value * (1 - self.value))
+        low, high = special.expit(special.logit(self.value) + stats.norm.ppf([_TAIL, 1 - _TAIL]) * error)
+        return self.value, float(low), float(high)
+
+
+def auc(scores: ArrayLike, positive: ArrayLike, persons: ArrayLike) -> Auc:
+    """The AUC of ``scores`` for telling ``positive`` scans from the rest. NaN if either is absent."""
+    scores, positive, persons = np.asarray(scores), np.asarray(positive, bool), np.asarray(persons)
+    people = [len(set(persons[side])) for side in (positive, ~positive)]
+    if not min(people):
+        return Auc(np.nan, pd.Series(dtype=float), 0)
+    ranks, terms = stats.rankdata(scores), np.zeros(len(scores))
+    for side, count, sign in zip((positive, ~positive), people, (1, -1), strict=True):
+        beaten = (ranks[side] - stats.rankdata(scores[side])) / (~side).sum()
+        terms[side] = sign * (beaten - beaten.mean()) / side.sum() * np.sqrt(count / max(count - 1, 1))
+    # `beaten` is now the share of positives that each negative outscores.
+    return Auc(float(1 - beaten.mean()), pd.Series(terms).groupby(persons).sum(), min(people))
+
+
+def class_auc(probabilities: np.ndarray, targets: np.ndarray, persons: ArrayLike) -> Auc:
+    """Of two classes, the second's AUC. Of more, the mean of each class's against the rest."""
+    columns = [1] if probabilities.shape[1] == 2 else np.unique(targets).tolist()
+    each = [auc(probabilities[:, column], targets == column, persons) for column in columns]
+    influence = pd.concat([item.influence for item in each], axis=1).mean(axis=1)
+    return Auc(float(np.mean([item.value for item in each])), influence, min(item.fewest for item in each))
+
+
+def delong_test(first: Auc, second: Auc) -> tuple[float, float]:
+    """z and the two-sided p for a difference. The two may share all, some or none of their people."""
+    error = np.sqrt(first.influence.sub(second.influence, fill_value=0).pow(2).sum())
+    if min(first.fewest, second.fewest) < 2 or error < 1e-12:
+        return np.nan, np.nan
+    z = (first.value - second.value) / error
+    return float(z), float(2 * stats.norm.sf(abs(z)))
+
+
+def proportion(hits: ArrayLike, persons: ArrayLike) -> Interval:
+    """Clopper and Pearson's exact interval; for repeated scans, on the effective sample size.
+
+    That size is the number of scans over the design effect (Korn and Graubard 1998).
+    """
+    hits = np.asarray(hits, float)
+    if not hits.size:
+        return UNDEFINED
+    share = float(hits.mean())
+    by_person = pd.Series(hits - share).groupby(np.asarray(persons)).sum()
+    if share in (0, 1):
+        return share, *_clopper_pearson(share, len(by_person))
+    effect = by_person.pow(2).sum() / np.square(hits - share).sum()
+    return share, *_clopper_pearson(share, len(hits) / max(effect, 1))
+
+
+def t_test(first: Sequence[float], second: Sequence[float], *, paired: bool = False) -> tuple[float, float]:
+    """Student's t with pooled variance, or the paired t, and its two-sided p. NaN if nothing varies."""
+    if min(len(first), len(second)) < 2:
+        return np.nan, np.nan
+    if (np.ptp(np.subtract(first, second)) if paired else np.ptp(first) + np.ptp(second)) < 1e-12:
+        return np.nan, np.nan
+    if paired:
+        result = stats.ttest_rel(first, second)
+    else:
+        moments = [
+            value for side in (first, second) for value in (np.mean(side), np.std(side, ddof=1), len(side))
+        ]
+        result = stats.ttest_ind_from_stats(*moments)
+    return float(result.statistic), float(result.pvalue)
+
+
+def _clopper_pearson(share: float, size: float) -> tuple[float, float]:
+    hits = share * size
+    low = stats.beta.ppf(_TAIL, hits, size - hits + 1) if share > 0 else 0
+    high = stats.beta.ppf(1 - _TAIL, hits + 1, size - hits) if share < 1 else 1
+    return float(low), float(high)

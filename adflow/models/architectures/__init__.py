@@ -1,0 +1,1 @@
+"""Networks, one a module. See :class:`adflow.models.network.Network`."""

@@ -1,0 +1,83 @@
+"""Describing models and recipes in words."""
+
+from pathlib import Path
+
+from adflow.models.folder import CARD, MODEL, ModelInfo, model_names, read_model, resolve_trials
+from adflow.models.inputs import input_shape
+from adflow.models.network import build_network
+from adflow.models.recipe import Recipe, load_recipe, recipe_names
+
+
+def describe(name_or_path: str) -> str:
+    """A model's card, or what a recipe would train."""
+    path = Path(name_or_path)
+    is_recipe = name_or_path in recipe_names() and name_or_path not in model_names()
+    if not path.is_dir() and (is_recipe or path.suffix == ".toml"):
+        recipe = load_recipe(name_or_path)
+        return "\n".join([f"# Recipe {path.stem}", "", recipe.description, "", *_facts(recipe), ""])
+    trials = resolve_trials(name_or_path)
+    info, file = read_model(trials[0]), trials[0] / CARD
+    card = file.read_text(encoding="utf-8") if file.exists() else model_card(info)
+    total = info.recipe.split.trials
+    return card + (
+        f"\nThis is trial {info.trial} of {total}; {len(trials)} found here.\n" if total > 1 else ""
+    )
+
+
+def count_parameters(architecture: str, recipe: Recipe) -> int:
+    network = build_network(architecture, recipe, max(len(recipe.cohort.classes), 2))
+    return sum(parameter.numel() for parameter in network.parameters())
+
+
+def model_card(info: ModelInfo) -> str:
+    recipe, threshold = info.recipe, info.decisions[MODEL].threshold
+    people = ", ".join(f"{count} {name}" for name, count in info.people.items())
+    ages = f", aged {info.age_range[0]:.0f} to {info.age_range[1]:.0f}" if info.age_range else ""
+    rule = "The class with the largest probability is predicted."
+    if threshold is not None:
+        rule = f"{info.classes[1]} is predicted from a probability of {threshold:.3f}."
+    lines = [
+        f"# Model {info.name}",
+        f"\n{recipe.description} For research, not for diagnosis.\n".replace("\n ", "\n"),
+        *_facts(recipe),
+        f"- Engine: {info.engine or 'unnamed'} only" if recipe.input.reads_tissues else "- Engine: any",
+        "\n## Training data\n",
+        f"{info.dataset or 'An unnamed dataset'}: {people}{ages}.",
+        *(
+            ["The labels were shuffled: this model is only a control."]
+            if recipe.cohort.shuffle_labels
+            else []
+        ),
+        *([f"\n{recipe.notes.strip()}"] if recipe.notes else []),
+        "\n## Probabilities\n",
+        "Calibration and any threshold (Youden's) come from validation data.",
+        "The probabilities assume that the classes are as common as in the training data.",
+        rule,
+        "\n## Measured performance\n",
+        f"On {info.performance[0].data}. The voxel baseline's penalty was chosen on the same people.\n",
+        "| Method | People | AUC | 95% interval |",
+        "|---|---|---|---|",
+        *(
+            f"| {s.method} | {s.people} | {s.auc:.3f} | {s.auc_low:.3f} to {s.auc_high:.3f} |"
+            for s in info.performance
+        ),
+        "\n`adflow-model evaluate` scores the model on people it has not seen.\n",
+    ]
+    return "\n".join(lines)
+
+
+def _facts(recipe: Recipe) -> list[str]:
+    spec, split = recipe.input, recipe.split
+    networks = (
+        f"- Network: {name}, {count_parameters(name, recipe):,} parameters"
+        for name in recipe.network.architectures
+    )
+    return [
+        f"- Reads: {', '.join(f'`{file}`' for file in spec.files)}",
+        f"- Input: {'×'.join(map(str, input_shape(spec)))} (channels, x, y, z), from a box of "
+        f"{'×'.join(map(str, spec.size))} mm that starts at ({', '.join(f'{v:g}' for v in spec.origin)})",
+        f"- Covariates: {', '.join(spec.covariates) or 'none'}",
+        f"- Classes: {', '.join(recipe.cohort.classes) or 'those found in the labels'}",
+        *networks,
+        f"- Split: trials {split.trials}, folds {split.folds}, test share {split.test:.0%}",
+    ]

@@ -1,0 +1,166 @@
+"""The model folder: ``model.json``, safetensors weights and a card. Importing this does not import torch."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Self
+
+from pydantic import ValidationError, model_validator
+
+from adflow.data import DATA_DIR
+from adflow.errors import ModelError
+from adflow.files import read_json
+from adflow.models.decision import Decision
+from adflow.models.recipe import Recipe, Section, first_problem
+
+BUNDLED = "oasis1"
+"""The model that is used when none is named."""
+MODELS_DIR = DATA_DIR / "models"
+FORMAT_VERSION = 1
+
+DESCRIPTION = "model.json"
+CARD = "README.md"
+HISTORY = "history.tsv"
+BASELINES = "baselines.safetensors"
+
+MODEL = "model"
+"""The method that a model predicts with: the mean over its networks and folds."""
+
+
+class Score(Section):
+    """An AUC, with its 95% interval, measured when the model was trained."""
+
+    method: str
+    data: str
+    people: int
+    auc: float
+    auc_low: float
+    auc_high: float
+
+
+class ModelInfo(Section):
+    """The content of ``model.json``."""
+
+    format_version: int
+    adflow_version: str
+    name: str
+    trial: int
+    classes: tuple[str, ...]
+    engine: str | None
+    """The engine that made the training data, if adflow made it."""
+    dataset: str
+    people: dict[str, int]
+    """Training and validation people of each class. Calibration assumes these proportions."""
+    age_range: tuple[float, float] | None
+    decisions: dict[str, Decision]
+    """For :data:`MODEL`, each network of an ensemble, and each baseline."""
+    performance: tuple[Score, ...]
+    scanners: tuple[str, ...]
+    """The columns of the scanner baseline."""
+    recipe: Recipe
+    weights: dict[str, str]
+    """The SHA-256 of each weights file."""
+    trained_on: tuple[str, ...]
+    validated_on: tuple[str, ...]
+    """Keys (see ``Source.person_key``) of those who changed the weights, and of those who only validated."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        decision = self.decisions.get(MODEL)
+        if len(self.classes) < 2 or decision is None or len(decision.offsets) != len(self.classes):
+            raise ValueError("the classes do not fit the calibration")
+        return self
+
+    @property
+    def covariates(self) -> tuple[str, ...]:
+        return self.recipe.input.covariates
+
+    @property
+    def seen(self) -> frozenset[str]:
+        """Keys of the people whose scores would be optimistic."""
+        return frozenset(self.trained_on + self.validated_on)
+
+
+def weights_name(architecture: str, fold: int) -> str:
+    return f"{architecture}_fold-{fold}.safetensors"
+
+
+def weights_names(recipe: Recipe) -> list[str]:
+    folds = range(1, recipe.split.folds + 1)
+    return [weights_name(name, fold) for name in recipe.network.architectures for fold in folds]
+
+
+def bids_label(text: str) -> str:
+    """A model's or class's name as it is written in file names."""
+    return re.sub(r"[^0-9A-Za-z]", "", text) or text.encode().hex()
+
+
+def model_names() -> list[str]:
+    """The models that ship with adflow."""
+    return sorted(file.parent.name for file in MODELS_DIR.glob(f"*/{DESCRIPTION}"))
+
+
+def resolve_trials(name_or_dir: str | Path) -> list[Path]:
+    """The folder of a model, or of each finished trial of a study. A shipped model's name will do."""
+    shipped = model_names()
+    folder = MODELS_DIR / name_or_dir if name_or_dir in shipped else Path(name_or_dir)
+    if (folder / DESCRIPTION).is_file():
+        return [folder.resolve()]
+    if trials := [file.parent.resolve() for file in folder.glob(f"trial-*/{DESCRIPTION}")]:
+        return sorted(trials, key=lambda trial: (len(trial.name), trial.name))
+    if folder.is_dir():
+        raise ModelError(f"'{folder.name}' holds no {DESCRIPTION}: it is not a model, or is still training.")
+    raise ModelError(f"The model '{folder.name}' is neither a folder nor one of: {', '.join(shipped)}.")
+
+
+def resolve_model(name_or_dir: str | Path) -> Path:
+    """The folder to predict with: of a study, its first trial."""
+    first = resolve_trials(name_or_dir)[0]
+    if first.parent == Path(name_or_dir).resolve() and first.name != "trial-1":
+        raise ModelError(f"The first trial of '{first.parent.name}' has not finished training.")
+    return first
+
+
+def read_model(folder: Path) -> ModelInfo:
+    """Read and check ``model.json``, and check that the weights are there."""
+    try:
+        content = read_json(folder / DESCRIPTION)
+        version = content.get("format_version") if isinstance(content, dict) else None
+        if version != FORMAT_VERSION:
+            raise ValueError(f"its format_version is {version}, and this adflow reads {FORMAT_VERSION}")
+        info = ModelInfo.model_validate(content)
+    except (OSError, ValueError) as error:
+        cause = (
+            first_problem(error) if isinstance(error, ValidationError) else getattr(error, "strerror", error)
+        )
+        raise ModelError(f"The {DESCRIPTION} of '{folder.name}' cannot be used: {cause}.") from None
+    if missing := [name for name in weights_names(info.recipe) if not (folder / name).is_file()]:
+        raise ModelError(f"The model '{info.name}' lacks its weights file {missing[0]}.")
+    return info
+
+
+def check_engine(info: ModelInfo, engine: str | None) -> None:
+    """Refuse another engine's tissue maps: each engine draws the borders between tissues elsewhere."""
+    if info.recipe.input.reads_tissues and engine != info.engine:
+        raise ModelError(
+            f"The model '{info.name}' was trained on tissue maps from the {info.engine or 'unnamed'} engine, "
+            f"and cannot read those of the {engine or 'unnamed'} engine."
+        )
+
+
+def check_models(folders: Iterable[Path], engine: str | None) -> list[ModelInfo]:
+    """Read models that are to run together on one engine's derivatives, refusing any that cannot."""
+    infos = [read_model(folder) for folder in folders]
+    labels = [bids_label(info.name) for info in infos]
+    for info, label in zip(infos, labels, strict=True):
+        check_engine(info, engine)
+        if labels.count(label) > 1:
+            raise ModelError(f"Two models are called '{info.name}'. Change the name in one's {DESCRIPTION}.")
+    return infos
+
+
+def fingerprint(folder: Path) -> str:
+    """A digest that changes when the model does. ``model.json`` holds the digests of the weights."""
+    sizes = [file.stat().st_size for file in sorted(folder.glob("*.safetensors"))]
+    return hashlib.sha256((folder / DESCRIPTION).read_bytes() + str(sizes).encode()).hexdigest()[:16]

@@ -1,0 +1,87 @@
+"""What every architecture provides, and how one is run on a scan."""
+
+import importlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from adflow.errors import AdflowError, ModelError
+from adflow.models.inputs import input_shape, with_slice_number
+from adflow.models.recipe import Recipe
+
+_SLICES_AT_ONCE = 8
+
+
+@dataclass(frozen=True)
+class Dimensions:
+    shape: tuple[int, ...]
+    """One scan's ``(channel, x, y, z)``."""
+    covariates: int
+    classes: int
+    dropout: float = 0.0
+
+
+class Network(nn.Module):
+    """Maps images ``(batch, channel, x, y, z)`` and covariates ``(batch, n)`` to logits ``(batch, class)``.
+
+    A module of :mod:`adflow.models.architectures` defines a subclass named ``Architecture``, which is
+    built from :class:`Dimensions` and calls its last layer ``head``.
+    """
+
+    slicewise: ClassVar[bool] = False
+    """If so, a sample is one coronal slice (y is 1), whose number is an extra, last covariate."""
+
+    def adapt(self, volumes: Iterable[Tensor]) -> None:
+        """Set whatever is measured from the training scans rather than learned."""
+
+    def load_pretrained(self, file: Path | None) -> None:
+        """Load published weights, from ``file`` if it is given."""
+        raise ModelError(f"{type(self).__module__.rpartition('.')[2]} has no pretrained weights.")
+
+    def batches(self, volume: Tensor, covariates: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """One scan as the batches that this network takes."""
+        if not self.slicewise:
+            yield volume[None], covariates[None]
+            return
+        slices = volume.shape[2]
+        numbered = torch.stack([with_slice_number(covariates, index, slices) for index in range(slices)])
+        images = volume.movedim(2, 0).unsqueeze(3)
+        yield from zip(images.split(_SLICES_AT_ONCE), numbered.split(_SLICES_AT_ONCE), strict=True)
+
+    @torch.no_grad()
+    def probabilities(self, volume: Tensor, covariates: Tensor) -> Tensor:
+        """One scan's uncalibrated class probabilities: of slices, their mean."""
+        return torch.cat([self(*batch).softmax(1) for batch in self.batches(volume, covariates)]).mean(0)
+
+
+def build_network(architecture: str, recipe: Recipe, classes: int) -> Network:
+    """An untrained network."""
+    module = importlib.import_module(f"adflow.models.architectures.{architecture}")
+    shape, covariates = input_shape(recipe.input), len(recipe.input.covariates)
+    return module.Architecture(Dimensions(shape, covariates, classes, recipe.network.dropout))
+
+
+def load_weights(network: Network, file: Path, except_for: str | None = None) -> None:
+    """Fill the network from a safetensors file. The layer named ``except_for`` is left as it is."""
+    try:
+        weights = load_file(file)
+        if except_for:
+            weights |= network.get_submodule(except_for).state_dict(prefix=f"{except_for}.")
+        network.load_state_dict(weights)
+    except (OSError, SafetensorError):
+        raise ModelError(f"{file.name} is damaged, or is not a safetensors file.") from None
+    except RuntimeError:
+        raise ModelError(f"The weights in {file.name} are those of another network or input.") from None
+
+
+def choose_device(name: str) -> torch.device:
+    """``auto`` is the GPU if there is one."""
+    if name == "cuda" and not torch.cuda.is_available():
+        raise AdflowError("--device cuda was given, but PyTorch finds no GPU.")
+    return torch.device(name if name != "auto" else "cuda" if torch.cuda.is_available() else "cpu")

@@ -1,0 +1,120 @@
+"""Classifying scans from their derivatives."""
+
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+from tqdm import tqdm
+
+from adflow.bids.labels import Labels, demographics
+from adflow.bids.names import Scan
+from adflow.errors import DatasetError
+from adflow.models.folder import MODEL, ModelInfo, check_engine, check_models, resolve_model
+from adflow.models.inputs import InputError, encode_covariates, prepare_input
+from adflow.models.saliency import saliency_paths, write_saliency
+from adflow.models.source import Source
+from adflow.models.trained import VOTE, cached_model
+
+AGE_MARGIN = 5.0
+"""Years beyond its training ages for which a model that reads age still answers."""
+
+
+def classify_scan(
+    root: Path,
+    scan: Scan,
+    model_dir: Path,
+    *,
+    age: float | None = None,
+    sex: str | None = None,
+    device: str = "cpu",
+    saliency: bool = False,
+) -> dict[str, Any]:
+    """One row of the predictions table. Unless ``status`` is ``ok``, it holds no class and no number.
+
+    ``spread`` is the standard deviation, over folds and networks, of the predicted class's probability.
+    ``in_training`` says whether the model was trained or validated on this person.
+    """
+    source, model = Source.open(root), cached_model(model_dir, device)
+    info = model.info
+    check_engine(info, source.engine)
+    columns = [f"p_{name}" for name in info.classes]
+    row: dict[str, Any] = {"model": info.name, "status": "ok"} | dict.fromkeys(
+        ["predicted", *columns, "spread"]
+    )
+    row["in_training"] = "yes" if source.person_key(scan) in info.seen else "no"
+    maps = saliency_paths(source, scan, info)
+    try:
+        volume, covariates = model_input(source, scan, info, age, sex)
+        members = model.probabilities(volume, covariates)
+    except InputError as error:
+        for stale in maps if saliency else ():
+            stale.unlink(missing_ok=True)
+        return row | {"status": error.status}
+    outcomes = model.outcomes(members)
+    probabilities, choice = outcomes[MODEL]
+    row |= {"predicted": info.classes[choice], **dict(zip(columns, probabilities.tolist(), strict=True))}
+    if members[..., 0].size > 1:
+        row["spread"] = float(info.decisions[MODEL].calibrate(members)[..., choice].std(ddof=1))
+    if VOTE in outcomes:
+        row[VOTE] = info.classes[outcomes[VOTE][1]]
+    if saliency:
+        write_saliency(model, volume, covariates, maps)
+    return row
+
+
+def model_input(
+    source: Source, scan: Scan, info: ModelInfo, age: float | None, sex: str | None
+) -> tuple[Tensor, Tensor]:
+    """A trained model's volume and covariates, or an :class:`InputError` that says why there are none."""
+    if source.failed_qc(scan):
+        raise InputError("failed_qc")
+    spec = info.recipe.input
+    covariates = encode_covariates(spec.covariates, age, sex)
+    if "age" in spec.covariates and age is not None and info.age_range is not None:
+        youngest, oldest = info.age_range
+        if not youngest - AGE_MARGIN <= age <= oldest + AGE_MARGIN:
+            raise InputError("out_of_range")
+    return prepare_input(source.files(scan, spec), spec).unpack(), covariates
+
+
+def scan_columns(scan: Scan) -> dict[str, Any]:
+    """The columns that begin a table of several scans."""
+    return {"participant_id": scan.participant_id, "session_id": scan.session_id, "scan": scan.name}
+
+
+def predict_dataset(
+    root: Path,
+    models: Iterable[str],
+    *,
+    labels: Path | None = None,
+    device: str = "auto",
+    saliency: bool = False,
+) -> list[dict[str, Any]]:
+    """A row for each scan under ``root`` and each model."""
+    source, folders = Source.open(root), [resolve_model(model) for model in models]
+    infos = check_models(folders, source.engine)
+    scans = sorted({scan for info in infos for scan in source.scans(info.recipe.input)})
+    table = Labels(labels or root, scans) if labels or any(info.covariates for info in infos) else None
+    rows = []
+    for folder, info in zip(folders, infos, strict=True):
+        for scan in tqdm(scans, desc=info.name, unit="scan", disable=None):
+            age, sex = demographics(table.row(scan) if table else {})
+            row = classify_scan(root, scan, folder, age=age, sex=sex, device=device, saliency=saliency)
+            rows.append(scan_columns(scan) | row)
+    return sorted(rows, key=lambda row: row["scan"])
+
+
+def check_replaceable(table: Path) -> None:
+    """Only an earlier table of predictions is overwritten, never a table of labels named by mistake."""
+    if table.exists() and (content := table.read_bytes()) and b"\tmodel\tstatus\t" not in content[:200]:
+        raise DatasetError(f"{table.name} exists and is not a table of predictions. Choose another name.")
+
+
+def summarise(rows: Iterable[dict[str, Any]]) -> str:
+    """How many scans each model gave each class, or each reason for giving none."""
+    counts = Counter((row["model"], row["predicted"] or row["status"]) for row in rows)
+    return (
+        "; ".join(f"{model}: {count} {outcome}" for (model, outcome), count in sorted(counts.items())) + "."
+    )

@@ -1,0 +1,195 @@
+"""Recipes: everything that defines a study, read from TOML. Importing this does not import torch."""
+
+import pkgutil
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from adflow.data import DATA_DIR
+from adflow.errors import ModelError
+
+RECIPES_DIR = DATA_DIR / "recipes"
+
+Count = Annotated[int, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0)]
+Amount = Annotated[float, Field(ge=0)]
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+Derivative = Annotated[str, Field(pattern=r"^space-[\w{}]+_[\w-]+\.nii(\.gz)?$")]
+
+
+class Section(BaseModel):
+    """A table of a recipe, or of ``model.json``. A misspelt key is an error."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class InputSpec(Section):
+    files: Annotated[tuple[Derivative, ...], Field(min_length=1)]
+    """A channel each: what follows the scan's name. ``{template}`` is the engine's template space."""
+    origin: tuple[float, float, float]
+    size: tuple[Count, Count, Count]
+    """The box that is read: its first 1 mm voxel in RAS coordinates, and its size in mm."""
+    spacing: Positive | tuple[Positive, Positive, Positive] = 1.0
+    scaling: Literal["none", "robust", "slice-minmax"] = "none"
+    covariates: tuple[Literal["age", "sex"], ...] = ()
+
+    @property
+    def reads_tissues(self) -> bool:
+        return any("probseg" in file or "dseg" in file for file in self.files)
+
+
+class NetworkSpec(Section):
+    architectures: Annotated[tuple[str, ...], Field(min_length=1)]
+    dropout: Fraction = 0.0
+    pretrained: bool = False
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        known = architecture_names()
+        if not set(self.architectures) <= set(known) or len(set(self.architectures)) < len(
+            self.architectures
+        ):
+            raise ValueError(f"architectures must be among {', '.join(known)}, each at most once")
+        return self
+
+
+class CohortSpec(Section):
+    label_column: str = "diagnosis"
+    classes: tuple[str, ...] = ()
+    """In order; of two, the second is the positive one. Empty means every label that is found."""
+    merge: dict[str, tuple[str, ...]] = {}
+    select: tuple[str, ...] = ()
+    match_years: Amount = 0.0
+    """Above 0, the classes are matched on sex, and on age within this many years."""
+    scans: Literal["first", "all"] = "first"
+    shuffle_labels: bool = False
+
+
+class SplitSpec(Section):
+    test: Fraction = 0.2
+    folds: Count = 5
+    validation: Annotated[float, Field(gt=0, lt=1)] = 0.15
+    """With one fold, the share of the whole cohort that validates."""
+    trials: Count = 1
+    rotate_test: bool = False
+    """Cross-validation: each run of 1 / ``test`` trials tests every person once."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.folds == 1 and self.test + self.validation >= 1:
+            raise ValueError("test and validation leave nobody to train on")
+        if self.rotate_test and not 0 < self.test <= 0.5:
+            raise ValueError("rotate_test needs a test share above 0 and at most 0.5")
+        return self
+
+    @property
+    def trials_a_repeat(self) -> int:
+        return round(1 / self.test) if self.rotate_test else 1
+
+
+class TrainingSpec(Section):
+    epochs: Count = 30
+    batch_size: Count = 32
+    micro_batch: Count = 32
+    """Samples in memory at once. Their gradients are accumulated up to ``batch_size``."""
+    optimizer: Literal["nesterov", "adam", "adamw"] = "adamw"
+    learning_rate: Positive = 1e-3
+    momentum: Annotated[float, Field(gt=0, lt=1)] = 0.9
+    weight_decay: Amount = 0.0
+    decay_biases: bool = False
+    schedule: Literal["cosine", "step", "plateau"] = "cosine"
+    rate_factor: Positive = 0.1
+    rate_epochs: Count = 2
+    """The length of a step, or of a plateau that cuts the rate."""
+    rate_cuts: Count = 3
+    stop_patience: Annotated[int, Field(ge=0)] = 0
+    """Validations without a gain in the moving average of accuracy that end training; 0 never stops."""
+    stop_gain: Amount = 5e-4
+    stop_window: Count = 5
+    validate_every: Count = 1
+    mixed_precision: bool = True
+    checkpoint_minutes: Amount = 2.0
+
+
+class AugmentationSpec(Section):
+    """The largest change of each kind. Each sample's is drawn uniformly, in either direction."""
+
+    rotation_degrees: Amount = 0.0
+    scale: Fraction = 0.0
+    shift_mm: Amount = 0.0
+    contrast: Fraction = 0.0
+    gamma: Fraction = 0.0
+    mirror: bool = False
+
+
+class Recipe(Section):
+    input: InputSpec
+    network: NetworkSpec
+    cohort: CohortSpec = CohortSpec()
+    split: SplitSpec = SplitSpec()
+    training: TrainingSpec = TrainingSpec()
+    augmentation: AugmentationSpec = AugmentationSpec()
+    seed: Annotated[int, Field(ge=0)] = 0
+    description: str = ""
+    notes: str = ""
+    """Markdown for the model card, such as the data's credits and terms."""
+
+
+def architecture_names() -> list[str]:
+    """The modules of :mod:`adflow.models.architectures`, found without importing them."""
+    modules = pkgutil.iter_modules([str(Path(__file__).with_name("architectures"))])
+    return sorted(module.name for module in modules if not module.name.startswith("_"))
+
+
+def recipe_names() -> list[str]:
+    return sorted(file.stem for file in RECIPES_DIR.glob("*.toml"))
+
+
+def load_recipe(name_or_file: str, changes: Mapping[str, Any] | None = None) -> Recipe:
+    """A shipped recipe or a TOML file, with ``changes`` such as ``{"training.epochs": 5}``."""
+    return _checked(_read(name_or_file, Path(), ()), changes or {}, Path(name_or_file).name)
+
+
+def change_recipe(recipe: Recipe, changes: Mapping[str, Any]) -> Recipe:
+    return _checked(recipe.model_dump(), changes, "of the model")
+
+
+def first_problem(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    message = "there is no such setting" if problem["type"] == "extra_forbidden" else problem["msg"]
+    place = ".".join(map(str, problem["loc"][:3]))
+    return f"{place}: {message.removeprefix('Value error, ')}".removeprefix(": ")
+
+
+def _checked(content: dict[str, Any], changes: Mapping[str, Any], name: str) -> Recipe:
+    for key, value in changes.items():
+        section, _, field = key.rpartition(".")
+        content = _overlaid(content, {section: {field: value}} if section else {field: value})
+    try:
+        return Recipe.model_validate(content)
+    except ValidationError as error:
+        raise ModelError(f"The recipe {name} is not valid: {first_problem(error)}.") from None
+
+
+def _read(name: str, folder: Path, children: tuple[Path, ...]) -> dict[str, Any]:
+    file = (RECIPES_DIR / f"{name}.toml" if name in recipe_names() else folder / name).resolve()
+    if not file.is_file():
+        raise ModelError(f"The recipe '{name}' is neither a file nor one of {', '.join(recipe_names())}.")
+    if file in children:
+        raise ModelError(f"The recipe {file.name} extends itself.")
+    try:
+        content = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise ModelError(f"The recipe {file.name} is not TOML: {error}.") from None
+    if "extends" not in content:
+        return content
+    return _overlaid(_read(str(content.pop("extends")), file.parent, (*children, file)), content)
+
+
+def _overlaid(base: dict[str, Any], top: dict[str, Any]) -> dict[str, Any]:
+    """``top`` over ``base``, key by key within each section."""
+    both = {key for key in top if isinstance(top[key], dict) and isinstance(base.get(key), dict)}
+    return base | top | {key: base[key] | top[key] for key in both}

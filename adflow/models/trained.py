@@ -1,0 +1,78 @@
+"""A trained model in memory."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from adflow.models.decision import vote
+from adflow.models.folder import MODEL, ModelInfo, fingerprint, read_model, weights_name
+from adflow.models.inputs import InputError
+from adflow.models.network import Network, build_network, choose_device, load_weights
+
+VOTE = "vote"
+
+Outcome = tuple[np.ndarray, int]
+"""Calibrated probabilities, and the index of the class that is chosen."""
+
+
+@dataclass(frozen=True)
+class Trained:
+    info: ModelInfo
+    networks: dict[str, list[Network]]
+    """Each architecture's folds."""
+    device: torch.device
+
+    def probabilities(self, volume: Tensor, covariates: Tensor) -> np.ndarray:
+        """Uncalibrated ``(architecture, fold, class)`` probabilities of one scan."""
+        volume, covariates = volume.to(self.device), covariates.to(self.device)
+        members = np.array(
+            [
+                [network.probabilities(volume, covariates).tolist() for network in folds]
+                for folds in self.networks.values()
+            ]
+        )
+        if not np.isfinite(members).all():
+            raise InputError("out_of_range")
+        return members
+
+    def decide(self, method: str, probabilities: np.ndarray) -> Outcome:
+        decision = self.info.decisions[method]
+        calibrated = decision.calibrate(probabilities)
+        return calibrated, int(decision.choose(calibrated))
+
+    def outcomes(self, members: np.ndarray) -> dict[str, Outcome]:
+        """The model's outcome from :meth:`probabilities`; of an ensemble also each network's and the vote."""
+        outcomes = {MODEL: self.decide(MODEL, members.mean((0, 1)))}
+        if len(self.networks) > 1:
+            each = {
+                name: self.decide(name, p) for name, p in zip(self.networks, members.mean(1), strict=True)
+            }
+            calibrated, choices = map(np.array, zip(*each.values(), strict=True))
+            outcomes |= {VOTE: (outcomes[MODEL][0], int(vote(choices, calibrated))), **each}
+        return outcomes
+
+
+def load_model(folder: Path, device: str = "cpu") -> Trained:
+    info, target = read_model(folder), choose_device(device)
+    networks: dict[str, list[Network]] = {}
+    for name in info.recipe.network.architectures:
+        for fold in range(1, info.recipe.split.folds + 1):
+            network = build_network(name, info.recipe, len(info.classes))
+            load_weights(network, folder / weights_name(name, fold))
+            networks.setdefault(name, []).append(network.to(target).eval().requires_grad_(False))
+    return Trained(info, networks, target)
+
+
+def cached_model(folder: Path, device: str) -> Trained:
+    """:func:`load_model`, once a process for as long as the folder stays the same."""
+    read_model(folder)
+    return _cached(folder.resolve(), device, fingerprint(folder))
+
+
+@lru_cache(maxsize=4)
+def _cached(folder: Path, device: str, version: str) -> Trained:
+    return load_model(folder, device)

@@ -1,0 +1,173 @@
+"""The evaluation page: one offline HTML file, built from the tables in an evaluation folder."""
+
+import base64
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import matplotlib
+import pandas as pd
+from matplotlib.figure import Figure
+
+from adflow.files import write_text
+from adflow.imaging.image import load_image
+from adflow.learning.metrics import ALL, MEASURES, POOLED
+from adflow.learning.results import PAGE, Results
+from adflow.learning.scoring import TEST
+from adflow.models.folder import MODEL
+from adflow.reports import evaluation_figures as figures
+
+_REGIONS_SHOWN = 8
+
+_TEMPLATE = """<!doctype html>
+<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
+<title>Evaluation on {{ dataset }}</title>
+<style>
+body { font: 15px/1.45 system-ui, sans-serif; color: #1c2430 }
+body { max-width: 72rem; margin: 2rem auto; padding: 0 1rem }
+h2 { border-bottom: 2px solid #1c2430; margin-top: 2.5rem }
+h3 { margin: 2rem 0 0 } p { color: #4a5568; margin: .3rem 0 }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums; white-space: nowrap }
+th, td { padding: .2rem .7rem; text-align: left; border-bottom: 1px solid #dde2e8 }
+div { overflow: auto; max-height: 42rem } th { position: sticky; top: 0; background: #eef1f5 }
+img { max-width: 100% }
+</style>
+<h1>Evaluation on {{ dataset }}</h1>
+<p>For research, not for diagnosis. Intervals are 95%. The TSV files beside this page hold every number.</p>
+{% for name, model in models.items() %}
+<h2>{{ name }}</h2>
+<p>Classes: {{ model.classes | join(", ") }}. Trained on {{ model.trained_on }}.</p>
+{% for part in parts[name] %}<h3>{{ part.title }}</h3><p>{{ part.note }}</p>
+{% if part.png %}<img alt="{{ part.title }}" src="data:image/png;base64,{{ part.png }}">{% endif %}
+{% if part.rows %}<div><table>
+<tr>{% for column in part.rows[0] %}<th>{{ column | replace("_", " ") }}{% endfor %}
+{% for row in part.rows %}<tr>{% for cell in row.values() %}<td>{{ cell }}{% endfor %}
+{% endfor %}</table></div>{% endif %}
+{% endfor %}{% endfor %}
+</html>
+"""
+
+
+@dataclass(frozen=True)
+class Part:
+    title: str
+    note: str
+    rows: list[dict[str, str]]
+    png: str
+
+
+def write_evaluation_page(results: Results) -> Path:
+    # Class names are users' text: a dollar sign in one is not mathematics.
+    with matplotlib.rc_context({"text.parse_math": False}):
+        parts = {
+            name: [p for p in (*_scores(results, name), *_details(results, name)) if p.rows or p.png]
+            for name in results.models
+        }
+    template = jinja2.Template(_TEMPLATE, autoescape=True)
+    return write_text(
+        results.folder / PAGE, template.render(dataset=results.dataset, models=results.models, parts=parts)
+    )
+
+
+def _scores(results: Results, model: str) -> Iterator[Part]:
+    metrics, summary = results.table("metrics", model), results.table("summary", model)
+    overall = metrics[metrics["class"] == ALL]
+    test, several = overall[overall["scope"] == TEST], summary["trials"].max() > 1
+    if several:
+        means = summary[(summary["scope"] == TEST) & (summary["class"] == ALL)]
+        yield _part(
+            "Mean over trials", "Standard deviations are in brackets.", means, ["method", "trials", *MEASURES]
+        )
+    yield _part(
+        "Test set",
+        "People who neither trained nor validated the model; thresholds come from validation data. "
+        "The baselines are logistic regressions on the same splits.",
+        test,
+        ["trial", "method", "people", "scans", *MEASURES],
+    )
+    if len(delong := results.table("delong", model)):
+        yield _part("DeLong's test", "The model's AUC against each other method's, uncorrected.", delong)
+    if len(roc := results.table("roc", model)):
+        yield _part("ROC curves", "A line for each trial.", figure=figures.roc_figure(_pooled_if_any(roc)))
+    each = summary[(summary["scope"] == TEST) & (summary["class"] != ALL)]
+    own = metrics[(metrics["scope"] == TEST) & (metrics["class"] != ALL) & (metrics["method"] == MODEL)]
+    columns = ["trial", "class", *MEASURES, "precision", "f1"]
+    yield _part(
+        "Each class against the rest",
+        "Test sets; the table is the model's.",
+        own,
+        columns,
+        figures.class_figure(each),
+    )
+    confusion = _pooled_if_any(results.table("confusion", model))
+    networks = confusion[(confusion["role"] == TEST) & ~confusion["method"].str.startswith("baseline")]
+    figure = figures.confusion_figure(networks, results.models[model]["classes"])
+    yield _part("Confusion and misclassification", "Test scans, summed over trials.", figure=figure)
+    yield _part(
+        "Optimistic scores",
+        "As in the papers: with a threshold chosen on the test set, or with validation people included. "
+        "These overstate accuracy on new people.",
+        overall[(overall["scope"] != TEST) & ~overall["method"].str.startswith("baseline")],
+        ["trial", "method", "scope", "people", *MEASURES],
+    )
+
+
+def _details(results: Results, model: str) -> Iterator[Part]:
+    if len(groups := results.table("groups", model)):
+        columns = ["column", "value", "trial", "method", "people", *MEASURES]
+        yield _part("By group", "Test sets.", groups.sort_values(["column", "value"], kind="stable"), columns)
+    if entries := [entry for entry in results.maps if entry["model"] == model]:
+        maps = {f"{e['method']}: {e['class']}": load_image(results.folder / e["file"]) for e in entries}
+        note = "Averaged over each class's test scans: where a network looks, not where disease is."
+        yield _part("Saliency", note, figure=figures.saliency_figure(maps))
+    if len(regions := results.table("saliency_regions", model)):
+        note = "Density is a region's mean saliency over that of all regions."
+        densest = regions[regions["rank"] <= _REGIONS_SHOWN]
+        yield _part(
+            "Densest regions", note, densest, ["method", "class", "rank", "region", "density", "share"]
+        )
+    yield _part("Cohort", "One scan a person, training people included.", results.table("cohort", model))
+    if len(left_out := results.table("left_out", model)):
+        yield _part("Left out", "left_out.tsv names them.", left_out, ["trial", "reason", "count"])
+    if len(curves := results.table("learning_curves", model)):
+        yield _part(
+            "Learning curves", "A line for each trial and fold.", figure=figures.learning_figure(curves)
+        )
+
+
+def _pooled_if_any(frame: pd.DataFrame) -> pd.DataFrame:
+    pooled = frame["trial"].str.startswith(POOLED)
+    return frame[pooled] if pooled.any() else frame
+
+
+def _part(
+    title: str,
+    note: str,
+    table: pd.DataFrame | None = None,
+    columns: list[str] | None = None,
+    figure: Figure | None = None,
+) -> Part:
+    rows = []
+    if table is not None:
+        shown = [column for column in columns or table.columns if table[column].notna().any()]
+        rows = [{column: _cell(row, column) for column in shown} for row in table.to_dict("records")]
+    picture = io.BytesIO()
+    if figure is not None:
+        figure.savefig(picture, format="png", dpi=90)
+    return Part(title, note, rows, base64.b64encode(picture.getvalue()).decode())
+
+
+def _cell(row: dict[str, Any], column: str) -> str:
+    value = row[column]
+    if pd.isna(value):
+        return "–"
+    if not isinstance(value, float):
+        return str(value)
+    if pd.notna(row.get(f"{column}_low")):
+        return f"{value:.2f} ({row[f'{column}_low']:.2f}–{row[f'{column}_high']:.2f})"
+    if pd.notna(row.get(f"{column}_sd")):
+        return f"{value:.2f} ({row[f'{column}_sd']:.2f})"
+    return f"{value:.2g}" if column in ("p", "share") else f"{value:.2f}"
