@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from isal import isal_zlib
 from nibabel.affines import apply_affine
 from nibabel.spatialimages import HeaderDataError
 from nibabel.wrapstruct import WrapStructError
@@ -18,11 +19,11 @@ from adflow.imaging.resample import regrid, world_to_unit
 from adflow.imaging.sampling import as_tensor, lattice, sample
 from adflow.models.recipe import InputSpec
 
-_DAMAGED = (
+_DAMAGED: Any = (
     OSError,
     EOFError,
     ValueError,
-    IsalError,
+    isal_zlib.error,
     HeaderDataError,
     WrapStructError,
 )
