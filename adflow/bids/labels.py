@@ -27,7 +27,7 @@ def age_and_sex(bids_dir: Path, scan: Scan) -> tuple[float | None, str | None]:
 
 def demographics(row: Row) -> tuple[float | None, str | None]:
     """The age and sex in a row from :meth:`Labels.row`."""
-    return parse_number(row.get("age")), row.get("sex")
+    return _age(row), row.get("sex")
 
 
 class Labels:
@@ -84,11 +84,12 @@ class Labels:
         return self._in_order(scan.participant_id).index(scan.session_id) if scan.session_id else 0
 
     def _in_order(self, person: str) -> list[str]:
+        """By age, else by date, else by name."""
         visits = self._visits[person]
         sessions = sorted(self._sessions[person].union(filter(None, visits)), key=_session_key)
-        for measure in (_day, lambda row: parse_number(row.get("age"))):
+        for measure in (_age, _day) if len(sessions) > 1 else ():
             times = {session: measure(visits.get(session, {})) for session in sessions}
-            if None not in times.values():
+            if len(set(times.values()) - {None}) == len(sessions):
                 return sorted(sessions, key=lambda session: times[session] or 0)
         return sessions
 
@@ -100,6 +101,8 @@ class Labels:
             if person not in self._sessions:
                 self.without_scans.append(person)
                 continue
+            if line in table.faults:
+                raise DatasetError(table.faults[line])
             if session and self._sessions[person] and session not in self._sessions[person]:
                 self.without_scans.append(f"{person}_{session}")
             cells = _decoded(row, table)
@@ -142,17 +145,24 @@ def _months(session: str) -> int | None:
     return int(found[1]) if found else None
 
 
+def _age(row: Row) -> float | None:
+    return parse_number(row.get("age"))
+
+
 def _day(row: Row) -> float | None:
+    text = row.get("acq_time")
     try:
-        return date.fromisoformat((row.get("acq_time") or "")[:10]).toordinal()
+        return date.fromisoformat(text[:10]).toordinal() if text else None
     except ValueError:
-        return None
+        raise DatasetError(
+            f"The visit date '{text}' could mean several days. Write it as YYYY-MM-DD."
+        ) from None
 
 
 def _later_age(visits: Visits, first: str, session: str) -> str | None:
     """The baseline's age plus the time since, if both are known."""
     baseline = {} if _months(first) else visits.get(first, {})
-    age = parse_number((visits.get(None, {}) | baseline).get("age"))
+    age = _age(visits.get(None, {}) | baseline)
     start, end, months = _day(baseline), _day(visits.get(session, {})), _months(session)
     if age is not None and start is not None and end is not None:
         return f"{age + (end - start) / DAYS_A_YEAR:g}"

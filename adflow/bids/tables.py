@@ -15,6 +15,7 @@ Row = dict[str, str | None]
 """Cells by column name, with None for a missing value."""
 
 _SEPARATORS = "\t,;|"
+_HEADER_WITHIN = 50
 _MISSING = {"", "n/a", "na", "nan", "#n/a", "null", "-", "."}
 _SYNONYMS = {
     "participant_id": ("participant", "participantid", "subject_id", "subjectid", "subject"),
@@ -33,6 +34,8 @@ class Table:
     columns: list[str]
     rows: list[tuple[int, Row]]
     """Each row with its line number."""
+    faults: dict[int, str]
+    """By line, why a row cannot be trusted. It matters only to those who need that row."""
     sidecar: dict[str, dict[str, Any]]
     """What the JSON file beside the table says of each column."""
 
@@ -43,7 +46,7 @@ def column_key(name: str) -> str:
 
 
 def read_table(path: Path, key: str, sidecars: tuple[Path, ...] = ()) -> Table:
-    """Read the table whose header is the first row that holds the column ``key``.
+    """Read the table whose header is the row that holds the column ``key``.
 
     ``sidecars`` are inherited JSON files, which the one beside the table overrides.
     """
@@ -63,10 +66,10 @@ def read_table(path: Path, key: str, sidecars: tuple[Path, ...] = ()) -> Table:
         for standard, synonyms in _SYNONYMS.items()
         if standard not in header and (found := next((name for name in synonyms if name in header), None))
     }
-    rows = []
+    rows, faults = [], {}
     for line, cells in records[1:]:
         if any(cell.strip() for cell in cells[len(header) :]):
-            raise DatasetError(
+            faults[line] = (
                 f"{path.name}, line {line}: {len(cells)} cells under {len(header)} columns. "
                 "Put quotes around a value that holds the separator."
             )
@@ -76,21 +79,24 @@ def read_table(path: Path, key: str, sidecars: tuple[Path, ...] = ()) -> Table:
         if row[key] is not None and [column_key(cell) for cell in cells] != header:
             rows.append((line, row))
     sidecar |= {standard: sidecar[found] for standard, found in stand_ins.items() if found in sidecar}
-    return Table(path.name, [*filter(None, header), *stand_ins], rows, sidecar)
+    return Table(path.name, [*filter(None, header), *stand_ins], rows, faults, sidecar)
 
 
 def _records(text: str, key: str, name: str) -> list[tuple[int, list[str]]]:
-    """The header and the records below it, split by the separator that reveals the header."""
-    names = {key, *_SYNONYMS[key]}
+    """The header and the records below it, split by the separator that gives the widest header."""
+    names, candidates = {key, *_SYNONYMS[key]}, []
     for separator in _SEPARATORS:
         reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-        for cells in reader:
+        records = [(reader.line_num, cells) for cells in reader]
+        for index, (_, cells) in enumerate(records[:_HEADER_WITHIN]):
             if names.intersection(map(column_key, cells)):
-                records = [(reader.line_num, cells), *((reader.line_num, rest) for rest in reader)]
-                return _refuse_open_quotes(records, separator, name)
-    raise DatasetError(
-        f"{name} has no column named {key}, with tabs, commas or semicolons between the columns."
-    )
+                candidates.append((sum(map(bool, cells)), records[index:], separator))
+    if not candidates:
+        raise DatasetError(
+            f"{name} has no column named {key}, among columns split by tabs, commas or semicolons."
+        )
+    _, records, separator = max(candidates, key=lambda candidate: candidate[0])
+    return _refuse_open_quotes(records, separator, name)
 
 
 def _refuse_open_quotes(
