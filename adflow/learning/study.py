@@ -64,26 +64,34 @@ class Study:
         """Refuse a folder that holds anything but this same study."""
         # Looked at before the marker, which another job writes before any weights.
         occupied = self.folder.exists() and (not self.folder.is_dir() or any(self.folder.iterdir()))
-        marker = self.private / "study.json"
-        if marker.exists():
-            known = read_json(marker)
-            if changed := [part for part, value in self._identity().items() if known.get(part) != value]:
-                raise ModelError(
-                    f"'{self.folder.name}' was begun with another {changed[0]}. Repeat that command, "
-                    f"or choose a new folder, or delete it and '{self.private.name}'."
-                )
+        # A study that left no weights and no checkpoint has nothing to lose.
+        if self._marker.exists() and (occupied or any(self.private.glob("trial-*/*.checkpoint"))):
+            self.check_claim()
         elif occupied:
             raise ModelError(f"'{self.folder.name}' already exists and is not empty. Choose a new folder.")
+
+    def check_claim(self) -> None:
+        """Refuse to go on if the folder was claimed with other settings or data."""
+        known = read_json(self._marker)
+        if changed := [part for part, value in self._identity().items() if known.get(part) != value]:
+            raise ModelError(
+                f"'{self.folder.name}' was begun with another {changed[0]}. Repeat that command, "
+                f"or choose a new folder, or delete it and '{self.private.name}'."
+            )
 
     def begin(self) -> None:
         """Claim the folders, and save the splits."""
         self.check_folder()
-        write_json(self.private / "study.json", self._identity())
+        write_json(self._marker, self._identity())
         write_tsv(self.private / "splits.tsv", self._split_rows())
         rows = [
             {"name": name, "reason": why} for why, names in self.cohort.left_out.items() for name in names
         ]
         write_tsv(self.private / "left_out.tsv", rows, ["name", "reason"])
+
+    @property
+    def _marker(self) -> Path:
+        return self.private / "study.json"
 
     def _identity(self) -> dict[str, Any]:
         members = [(m.scan.name, m.person, m.label, m.age, m.sex) for m in self.cohort.members]

@@ -166,6 +166,7 @@ def _train_network(
     scores = trainer.predict(run.validation)
     if not torch.tensor(scores).isfinite().all():
         raise ModelError(f"{run.name} diverged in its last step. Lower training.learning_rate.")
+    study.check_claim()
     with atomic(study.model_folder(trial) / weights_name(architecture, fold)) as partial:
         partial.write_bytes(save({name: t.cpu().contiguous() for name, t in network.state_dict().items()}))
     validation = {item.member.scan.name: p for item, p in zip(run.validation, scores.tolist(), strict=True)}

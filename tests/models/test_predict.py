@@ -1,0 +1,146 @@
+import shutil
+
+import numpy as np
+import pytest
+import torch
+
+from adflow.bids.names import AFFINE_T1W, Scan
+from adflow.errors import ModelError
+from adflow.files import read_json, write_json
+from adflow.imaging.image import load_image
+from adflow.models.decision import vote
+from adflow.models.folder import BUNDLED, check_models, fingerprint, read_model, resolve_model
+from adflow.models.network import build_network
+from adflow.models.predict import classify_scan
+from adflow.models.recipe import load_recipe
+from adflow.models.saliency import saliency_maps
+from adflow.models.trained import Trained
+from tests.learning.synthetic import (
+    GM,
+    GRID,
+    add_scan,
+    describe_dataset,
+    make_dataset,
+    real_slabs,
+    train,
+)
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    """Reads grey matter, age and sex."""
+    root = make_dataset(tmp_path_factory.mktemp("clinic"))
+    settings = [f'input.files=["{GM}"]', 'input.covariates=["age","sex"]', "training.epochs=16"]
+    return train(root, tmp_path_factory.mktemp("models") / "my_model", "--set", *settings)
+
+
+@pytest.fixture
+def root(tmp_path):
+    describe_dataset(tmp_path, "Another clinic")
+    return tmp_path
+
+
+def test_new_scans_are_classified_with_saliency(model, root):
+    for label in ("CN", "AD"):
+        row = classify_scan(root, add_scan(root, "sub-000", label, 99), model, age=70, sex="F", saliency=True)
+        assert (row["model"], row["status"], row["predicted"]) == ("my_model", "ok", label)
+        assert row["p_CN"] + row["p_AD"] == pytest.approx(1)
+    maps = sorted(root.rglob("*_saliency.nii.gz"))
+    assert maps[0].name == "sub-000_space-MNI152NLin2009cAsym_label-AD_desc-mymodel_saliency.nii.gz"
+    saliency = load_image(maps[0])
+    assert len(maps) == 2
+    assert saliency.grid.matches(GRID)
+    assert saliency.data.mean() == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize("target", [0, 2])
+def test_saliency_is_the_gradient_of_the_class_score_at_the_right_voxel(target):
+    recipe = load_recipe("bae2020", {"input.size": [12, 10, 8], "input.covariates": []})
+    network, volume = build_network("mtl_cnn", recipe, 3).eval(), torch.rand(1, 12, 10, 8, requires_grad=True)
+    logits = torch.cat([network(*batch) for batch in network.batches(volume, torch.zeros(0))])
+    expected = torch.autograd.grad((logits[:, target] - logits.mean(1)).sum(), volume)[0][0].abs()
+    model = Trained(None, {"net": [network]}, torch.device("cpu"))
+    found = saliency_maps(model, volume.detach(), torch.zeros(0), target)["net"]
+    assert np.allclose(found, expected / expected.mean(), atol=1e-4)
+
+
+def test_people_are_recognised_by_dataset_and_label(model, root):
+    def marked():
+        scans = [add_scan(root, f"sub-{index:03}_ses-9", "CN") for index in range(32)]
+        return sum(classify_scan(root, scan, model)["in_training"] == "yes" for scan in scans)
+
+    assert marked() == 0
+    describe_dataset(root, "Clinic")
+    assert marked() == 24
+
+
+@pytest.mark.parametrize(
+    ("age", "sex", "verdict", "status"),
+    [
+        (70, "F", "fail", "failed_qc"),
+        (None, "F", "pass", "missing_age"),
+        (70, None, "warn", "missing_sex"),
+        (30, "F", "pass", "out_of_range"),
+    ],
+)
+def test_no_number_and_no_map_without_grounds(model, root, age, sex, verdict, status):
+    classify_scan(root, add_scan(root, "sub-1", "AD"), model, age=70, sex="F", saliency=True)
+    row = classify_scan(
+        root, add_scan(root, "sub-1", "AD", verdict=verdict), model, age=age, sex=sex, saliency=True
+    )
+    assert (row["status"], row["predicted"], row["p_CN"], row["p_AD"]) == (status, None, None, None)
+    assert not list(root.rglob("*saliency*"))
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda data: b"", lambda data: data[:200], lambda data: data[:30] + data[60:]]
+)
+def test_a_damaged_or_absent_input_is_a_status(model, root, damage):
+    scan = add_scan(root, "sub-1", "AD")
+    file = scan.path(root, GM)
+    file.write_bytes(damage(file.read_bytes()))
+    assert classify_scan(root, scan, model, age=70, sex="F")["status"] == "unusable_input"
+    file.unlink()
+    assert classify_scan(root, scan, model, age=70, sex="F")["status"] == "missing_input"
+
+
+def test_only_tissue_models_are_tied_to_an_engine(model, root):
+    describe_dataset(root, engine="ants")
+    with pytest.raises(ModelError, match="from the fast engine"):
+        classify_scan(root, add_scan(root, "sub-1", "AD"), model, age=70, sex="F")
+    assert check_models([resolve_model(BUNDLED)], "ants")[0].name == BUNDLED
+
+
+def test_broken_model_folders_are_named(model, root):
+    copy, scan = shutil.copytree(model, root / "copy"), add_scan(root, "sub-1", "AD")
+    assert fingerprint(copy) == fingerprint(model)
+    with pytest.raises(ModelError, match="Two models are called"):
+        check_models([model, copy], "fast")
+    (copy / "mtl_cnn_fold-2.safetensors").write_text("version https://git-lfs.github.com/spec/v1")
+    assert fingerprint(copy) != fingerprint(model)
+    with pytest.raises(ModelError, match=r"fold-2\.safetensors is damaged"):
+        classify_scan(root, scan, copy)
+    (copy / "mtl_cnn_fold-2.safetensors").unlink()
+    with pytest.raises(ModelError, match="lacks its weights"):
+        read_model(copy)
+    write_json(copy / "model.json", read_json(copy / "model.json") | {"format_version": 99})
+    with pytest.raises(ModelError, match="format_version is 99"):
+        read_model(copy)
+    with pytest.raises(ModelError, match="neither a folder"):
+        resolve_model("nothing")
+
+
+def test_the_bundled_model_tells_clear_dementia_from_youth(root):
+    slabs, calls = real_slabs(), []
+    # OASIS-1's sub-0028 has CDR 1, and sub-0004 is 28 years old.
+    for scan in (Scan("sub-0028_ses-1"), Scan("sub-0004_ses-1")):
+        scan.path(root, AFFINE_T1W).parent.mkdir(parents=True)
+        shutil.copy(scan.path(slabs, AFFINE_T1W), scan.path(root, AFFINE_T1W))
+        calls.append(classify_scan(root, scan, resolve_model(BUNDLED))["predicted"])
+    assert calls == ["AD", "CN"]
+
+
+def test_votes_follow_the_majority_then_the_most_certain_network():
+    tied = np.array([[0.5, 0.3, 0.2], [0.1, 0.8, 0.1], [0.2, 0.2, 0.6]])
+    outvoted = np.array([[0.4, 0.3, 0.3], [0.0, 1.0, 0.0], [0.5, 0.2, 0.3]])
+    assert [vote(p.argmax(1), p) for p in (tied, outvoted)] == [1, 0]
