@@ -31,9 +31,10 @@ def is_finished(spec: TrainingSpec, history: History) -> bool:
     if len(history) >= spec.epochs:
         return True
     accuracy = _column(history, "validation_accuracy")
-    if not 0 < spec.stop_patience < len(accuracy):
+    # Only full windows count, or one lucky first epoch would end training.
+    if not spec.stop_patience or len(accuracy) < spec.stop_window + spec.stop_patience:
         return False
-    average = [np.mean(accuracy[max(end - spec.stop_window, 0) : end]) for end in range(1, len(accuracy) + 1)]
+    average = np.convolve(accuracy, np.ones(spec.stop_window) / spec.stop_window, "valid")
     return bool(max(average[-spec.stop_patience :]) <= max(average[: -spec.stop_patience]) + spec.stop_gain)
 
 

@@ -30,6 +30,7 @@ def test_baes_rule_stops_five_epochs_after_the_average_stalls():
     history = [{"validation_accuracy": value} for value in [0.5, 0.6] + [0.8] * 20]
     # The five-epoch average reaches 0.8 in epoch 7.
     assert next(done for done in range(22) if is_finished(BAE, history[:done])) == 12
+    assert not is_finished(BAE, [{"validation_accuracy": value} for value in [0.9] + [0.5] * 8])
     assert not is_finished(BAE, [{"validation_accuracy": 0.5 + 0.001 * epoch} for epoch in range(30)])
 
 
