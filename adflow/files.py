@@ -2,7 +2,7 @@
 
 import json
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,13 @@ def atomic(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def remove_partials(folder: Path, is_mine: Callable[[str], bool]) -> None:
+    """Delete what a killed :func:`atomic` left of the files whose names ``is_mine`` accepts."""
+    for partial in folder.glob(".partial-*-*"):
+        if is_mine(partial.name.split("-", 2)[2]):
+            partial.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> Path:

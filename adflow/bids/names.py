@@ -7,10 +7,34 @@ MNI = "MNI152NLin2009cAsym"
 IXI549 = "IXI549Space"
 TISSUES = ("GM", "WM", "CSF")
 
+ENGINE_SPACES = {"fast": MNI, "ants": MNI, "spm": IXI549}
+"""The template that each engine normalises to."""
+
+PREPROC_T1W = "desc-preproc_T1w.nii.gz"
+BRAIN_MASK = "desc-brain_mask.nii.gz"
+TISSUE_LABELS = "dseg.nii.gz"
+REGIONS = "desc-regions_dseg.nii.gz"
+REGION_VOLUMES = "desc-regions_dseg.tsv"
 MTL_SLICES = "space-MNIrigid_desc-mtl_T1w.nii.gz"
 AFFINE_T1W = "space-MNIaffine_desc-preproc_T1w.nii.gz"
 QC = "qc.tsv"
 PREDICTIONS = "predictions.tsv"
+
+
+def tissue_map(tissue: str, space: str | None = None, modulated: bool = False) -> str:
+    return in_space(space, f"label-{tissue}{'_desc-mod' if modulated else ''}_probseg.nii.gz")
+
+
+def in_space(space: str | None, ending: str) -> str:
+    return f"space-{space}_{ending}" if space else ending
+
+
+def transform(source: str, target: str) -> str:
+    return f"from-{source}_to-{target}_mode-image_xfm.h5"
+
+
+def sidecar(ending: str) -> str:
+    return f"{ending.split('.')[0]}.json"
 
 
 @dataclass(frozen=True, order=True)
@@ -35,6 +59,11 @@ class Scan:
     def path(self, root: Path, ending: str) -> Path:
         """The file ``<name>_<ending>`` in the dataset at ``root``."""
         return root / self.folder / f"{self.name}_{ending}"
+
+    def owns(self, file_name: str) -> bool:
+        """Whether this is one of the scan's derivatives: ``sub-01`` does not own ``sub-01_run-2``'s."""
+        starts = ("space-", "label-", "desc-", "from-", "dseg.", "qc.", "predictions.")
+        return file_name.startswith(tuple(f"{self.name}_{start}" for start in starts))
 
 
 def scans_with(root: Path, ending: str) -> list[Scan]:

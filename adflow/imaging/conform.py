@@ -10,6 +10,7 @@ from nibabel.affines import from_matvec
 from nibabel.filebasedimages import ImageFileError
 from nibabel.spatialimages import HeaderDataError
 
+from adflow.bids.raw import check_readable
 from adflow.errors import ScanError
 from adflow.imaging.grid import Grid
 from adflow.imaging.image import Image
@@ -36,12 +37,14 @@ def conform(path: Path) -> tuple[Image, list[str]]:
     if spacing.min() < FINEST_MM:
         image = regrid(image, image.grid.with_spacing(np.where(spacing < FINEST_MM, 1.0, spacing)))
     square = _without_shear(image.grid)
-    return Image(image.data, square.affine) if square.matches(image.grid) else resample(image, square), remarks
+    return Image(image.data, square.affine) if square.matches(image.grid) else resample(
+        image, square
+    ), remarks
 
 
 def read_scan(path: Path) -> tuple[Image, list[str]]:
     """Read one 3D NIfTI volume in RAS order, or raise :class:`ScanError` with the cause."""
-    _check_file(path)
+    check_readable(path)
     try:
         nifti = nib.load(path, mmap=False)
         assert isinstance(nifti, nib.Nifti1Image)
@@ -55,20 +58,6 @@ def read_scan(path: Path) -> tuple[Image, list[str]]:
     order = nib.io_orientation(affine)
     affine = affine @ nib.orientations.inv_ornt_aff(order, data.shape)
     return Image(np.ascontiguousarray(nib.apply_orientation(data, order)), affine), remarks
-
-
-def _check_file(path: Path) -> None:
-    if path.is_symlink() and not path.exists():
-        raise ScanError("the file is a link to missing content; in a DataLad dataset, run `datalad get`")
-    try:
-        with path.open("rb") as file:
-            start = file.read(64)
-    except OSError as error:
-        raise ScanError(f"the file cannot be read: {error.strerror}") from error
-    if not start:
-        raise ScanError("the file is empty")
-    if start.startswith(b"version https://git-lfs"):
-        raise ScanError("the file is a Git LFS pointer; run `git lfs pull`")
 
 
 def _check_shape(shape: tuple[int, ...]) -> None:
@@ -92,7 +81,9 @@ def _world_affine(header: nib.Nifti1Header) -> tuple[np.ndarray, list[str]]:
         raise ScanError("its header's orientation matrix is degenerate")
     extent = (grid.spacing * grid.shape).max()
     if not 30 <= extent <= 1100:
-        raise ScanError(f"its header gives a field of view of {extent:.3g} mm; check the voxel size and units")
+        raise ScanError(
+            f"its header gives a field of view of {extent:.3g} mm; check the voxel size and units"
+        )
     other = Grid(grid.shape, to_mm @ header.get_qform()) if has_sform and has_qform else grid
     if np.abs(other.corners - grid.corners).max() > 1:
         return grid.affine, ["the header's qform and sform disagree, and the sform was used"]

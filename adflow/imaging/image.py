@@ -55,19 +55,29 @@ def load_image(path: Path | str, dtype: DTypeLike = np.float32) -> Image:
     return Image(np.ascontiguousarray(np.moveaxis(data, 3, 0) if data.ndim == 4 else data), nifti.affine)
 
 
-def save_image(image: Image, path: Path, store_as: DTypeLike | None = None) -> Path:
+def load_grid(path: Path | str) -> Grid:
+    nifti = nib.Nifti1Image.from_filename(path)
+    return Grid(nifti.shape[:3], nifti.affine)
+
+
+def save_image(
+    image: Image, path: Path, store_as: DTypeLike | None = None, pad_to: Grid | None = None
+) -> Path:
     """Write a NIfTI file with a fresh header, whole or not at all.
 
     ``store_as`` names an integer type whose range then spans 0 to the image's maximum, through the
     header's scale factor. It suits images without negative values, and keeps zeros exact.
+    ``pad_to`` is the grid that the image was cropped from.
     """
     data, slope = image.data, 1.0
     if store_as is not None:
-        slope = float(data.max() or 1) / np.iinfo(np.dtype(store_as)).max
+        # Rounded down, so that a fraction of 1 never reads back as more.
+        slope = float(data.max() or 1) / np.iinfo(np.dtype(store_as)).max * (1 - 1e-7)
         data = np.rint(data / np.float32(slope)).astype(store_as)
     elif data.dtype == bool:
         data = data.view(np.uint8)
-    nifti = nib.Nifti1Image(np.moveaxis(data, 0, 3) if data.ndim == 4 else data, image.affine)
+    image = image.with_data(data).pad_to(pad_to) if pad_to else image.with_data(data)
+    nifti = nib.Nifti1Image(np.moveaxis(image.data, 0, 3) if data.ndim == 4 else image.data, image.affine)
     nifti.set_qform(image.affine, "aligned")
     nifti.header.set_slope_inter(slope, 0)
     nifti.header.set_xyzt_units("mm")

@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn import functional
 
+from adflow.errors import AdflowError
+
 
 def as_tensor(array: ArrayLike, device: torch.device | str = "cpu") -> Tensor:
     return torch.from_numpy(np.require(array, np.float32, "CW")).to(device)
@@ -72,3 +74,10 @@ def _gaussian(size: int, sigma: float, device: torch.device) -> Tensor:
 def gradient(data: Tensor) -> Tensor:
     """Central differences along x, y and z, stacked on a new first axis."""
     return torch.stack(torch.gradient(data, dim=(-3, -2, -1)))
+
+
+def resolve_device(name: str) -> str:
+    """``auto`` is the GPU if there is one."""
+    if name == "cuda" and not torch.cuda.is_available():
+        raise AdflowError("--device cuda was given, but PyTorch finds no GPU.")
+    return name if name != "auto" else "cuda" if torch.cuda.is_available() else "cpu"

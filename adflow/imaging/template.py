@@ -4,7 +4,6 @@ from functools import cache
 
 import numpy as np
 
-from adflow.bids.names import TISSUES
 from adflow.bids.tsv import read_tsv
 from adflow.data import DATA_DIR
 from adflow.imaging.grid import Grid
@@ -13,7 +12,10 @@ from adflow.imaging.image import Image, load_image
 TEMPLATE_DIR = DATA_DIR / "template"
 
 TEMPLATE_GRID = Grid.upright((161, 199, 171), (-80, -116, -80))
-"""The template's brain with a margin. Everything but the head is stored on it."""
+"""The template's brain with a margin."""
+
+NOT_GREY = ("Ventricle", "White Matter", "Brainstem", "Chiasm")
+"""Words in the names of the regions that are not grey matter."""
 
 FIELD_GRID = Grid.upright((81, 100, 86), (-80, -116, -80), 2)
 """The same box at 2 mm, for displacement fields."""
@@ -39,13 +41,24 @@ def load_mask() -> Image:
 @cache
 def load_priors() -> Image:
     """GM, WM and CSF probabilities as three channels."""
-    maps = [load_image(TEMPLATE_DIR / f"{tissue}.nii.gz").data for tissue in TISSUES]
-    return Image(np.stack(maps), TEMPLATE_GRID.affine)
+    return load_image(TEMPLATE_DIR / "priors.nii.gz")
 
 
 @cache
 def load_atlas() -> Image:
     return load_image(TEMPLATE_DIR / "regions.nii.gz", np.uint8)
+
+
+@cache
+def load_territories() -> Image:
+    """The atlas grown by a few mm. Channel 0 is the nearest grey region, and 1 the nearest ventricle."""
+    return load_image(TEMPLATE_DIR / "territories.nii.gz")
+
+
+@cache
+def load_anatomy() -> Image:
+    """Three soft masks at 2 mm: where grey matter can be, the deep nuclei, and the brain's interior."""
+    return load_image(TEMPLATE_DIR / "anatomy.nii.gz")
 
 
 @cache
@@ -57,3 +70,8 @@ def region_names() -> dict[int, str]:
 def distance_from_brain() -> Image:
     """Distance in mm outside the brain's mask, 0 inside, on the head's grid."""
     return load_image(TEMPLATE_DIR / "distance.nii.gz")
+
+
+def region_indices(*words: str) -> list[int]:
+    """The regions, on both sides, whose names hold any of these words."""
+    return [index for index, name in region_names().items() if any(word in name for word in words)]

@@ -34,17 +34,23 @@ class Warp:
         """A native image on an upright grid in template space."""
         to_unit = world_to_unit(image.grid) @ self.affine
         shift = as_tensor(regrid(self.forward, grid).data)
-        points = _displace(lattice(grid.shape, to_unit @ grid.affine), shift, to_unit)
+        points = lattice(grid.shape, to_unit @ grid.affine)
+        points.view(-1, 3).addmm_(shift.flatten(1).T, as_tensor(to_unit[:3, :3].T))
         return Image(sample_image(image, points, mode), grid.affine)
 
-    def to_native(self, image: Image, grid: Grid, mode: str = "bilinear") -> Image:
-        """A template-space image on a native grid."""
-        to_template = np.linalg.solve(self.affine, grid.affine)
-        in_field = lattice(grid.shape, world_to_unit(self.inverse.grid) @ to_template)
-        shift = sample(as_tensor(self.inverse.data), in_field, padding="border")
-        to_unit = world_to_unit(image.grid)
-        points = _displace(lattice(grid.shape, to_unit @ to_template), shift, to_unit)
-        return Image(sample_image(image, points, mode), grid.affine)
+    def to_native(
+        self, image: Image, grid: Grid, mode: str = "bilinear", where: np.ndarray | None = None
+    ) -> Image:
+        """A template-space image on a native grid; with the mask ``where``, only there and zero elsewhere."""
+        inside = np.ones(grid.shape, bool) if where is None else where
+        aligned = lattice(grid.shape, np.linalg.solve(self.affine, grid.affine)).numpy()
+        points = torch.from_numpy(aligned.reshape(-1, 3).compress(inside.ravel(), axis=0))
+        shift = sample(as_tensor(self.inverse.data), _to_unit(points, self.inverse.grid), padding="border")
+        values = sample_image(image, _to_unit(points + shift.T, image.grid), mode)
+        data = np.zeros(image.data.shape[:-3] + grid.shape, np.float32)
+        for channel, channel_values in zip(data.reshape(-1, *grid.shape), np.atleast_2d(values), strict=True):
+            channel[inside] = channel_values
+        return Image(data, grid.affine)
 
     def jacobian(self) -> Image:
         """Native volume per unit of template volume, on the fields' grid."""
@@ -63,9 +69,9 @@ class Warp:
             return cls(file["affine"], *(Image(field, file["grid"]) for field in file["fields"]))
 
 
-def _displace(points: Tensor, shift_mm: Tensor, to_unit: np.ndarray) -> Tensor:
-    points.view(-1, 3).addmm_(shift_mm.flatten(1).T, as_tensor(to_unit[:3, :3].T))
-    return points
+def _to_unit(points: Tensor, grid: Grid) -> Tensor:
+    matrix = as_tensor(world_to_unit(grid)[:3])
+    return torch.addmm(matrix[:, 3], points, matrix[:, :3].T)
 
 
 def determinant(field: Tensor) -> Tensor:
@@ -81,14 +87,12 @@ def invert(field: Image, tolerance_mm: float = 0.02, max_steps: int = 60) -> Ima
     Each step revisits only the points whose round trip still misses by more than the tolerance.
     """
     forward = as_tensor(field.data)
-    to_unit = world_to_unit(field.grid)
-    start = lattice(field.grid.shape, to_unit @ field.affine).view(-1, 3)
+    start = lattice(field.grid.shape, field.affine).view(-1, 3)
     inverse = -forward.flatten(1).T.contiguous()
     open_points = torch.arange(len(inverse))
     for step in range(max_steps):
         guess = inverse[open_points]
-        points = torch.addmm(start[open_points], guess, as_tensor(to_unit[:3, :3].T))
-        miss = guess + sample(forward, points, padding="border").T
+        miss = guess + sample(forward, _to_unit(start[open_points] + guess, field.grid), padding="border").T
         # Full steps diverge where the field stretches more than twofold, so they shorten.
         inverse[open_points] = guess - miss * max(0.9**step, 0.3)
         open_points = open_points[miss.square().sum(1) > tolerance_mm**2]

@@ -4,14 +4,29 @@ from functools import cache
 
 import numpy as np
 
+from adflow.engines.fast.bias import correct_bias, sample_grid
+from adflow.errors import ScanError
 from adflow.imaging import linear, template
 from adflow.imaging.image import Image
-from adflow.imaging.resample import coarsen
+from adflow.imaging.resample import coarsen, resample
 
 
-def fit_affine(brain: Image, start: np.ndarray) -> np.ndarray:
-    """The 12-parameter affine from template world points to the brain's, refined from ``start``."""
-    return linear.refine(coarsen(brain, 2), _targets(), start)
+def align(brain: Image, start: np.ndarray) -> tuple[Image, np.ndarray]:
+    """Level the brain's bias field, which would pass for a change of size, then refine ``start``.
+
+    Returns the levelled brain and the 12-parameter affine from template world points to its own.
+    """
+    priors = resample(_coarse_priors(), sample_grid(brain.grid), np.linalg.inv(start))
+    levelled = correct_bias(brain, priors, degree=3)
+    affine = linear.refine(coarsen(levelled, 2), _targets(), start)
+    if not linear.is_plausible(affine):
+        raise ScanError("it cannot be aligned with the template; is it a T1-weighted image of a whole brain?")
+    return levelled, affine
+
+
+@cache
+def _coarse_priors() -> Image:
+    return coarsen(template.load_priors(), 4)
 
 
 @cache

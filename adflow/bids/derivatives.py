@@ -1,0 +1,162 @@
+"""The output folder: its dataset files, and publishing a scan's results into it."""
+
+import glob
+import os
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from adflow import __version__
+from adflow.bids import names
+from adflow.bids.names import TISSUES, Scan
+from adflow.bids.raw import scan_of
+from adflow.bids.sidecars import describe_derivatives
+from adflow.bids.tsv import read_tsv, write_tsv
+from adflow.errors import DatasetError
+from adflow.files import atomic, read_json, remove_partials, write_json, write_text
+
+FORMAT_VERSION = 1
+DESCRIPTION = "dataset_description.json"
+
+_IGNORED = ("*_xfm.*", "*_saliency.*", "*_predictions.*", "*_qc.*", "*.html", "group_*", "figures")
+_README = """\
+Derivatives of T1-weighted MRI, made by adflow: tissue maps, regional volumes, medial temporal lobe
+slices, transforms, a quality verdict (*_qc.tsv) and class probabilities (*_predictions.tsv) for each
+scan. The methods and their references are in logs/CITATION.md.
+
+Predictions are for research. They are not a diagnosis.
+"""
+
+
+def check_output_folder(out_dir: Path, bids_dir: Path, engine: str) -> None:
+    """Refuse a folder in which a run would overwrite, or mix with, anything but its own results."""
+    inside = out_dir.relative_to(bids_dir).parts if out_dir.is_relative_to(bids_dir) else ("",)
+    if not inside or inside[0].startswith("sub-"):
+        raise DatasetError("OUT_DIR must not be the input dataset. Try BIDS_DIR/derivatives/adflow.")
+    if not (out_dir / DESCRIPTION).exists():
+        # Checked again, as another job may have set the folder up in the meantime.
+        taken = any(out_dir.glob("sub-*")) or (out_dir / "README").exists()
+        if taken and not (out_dir / DESCRIPTION).exists():
+            raise DatasetError(f"OUT_DIR '{out_dir}' holds files that adflow did not make. Use a new folder.")
+        return
+    made_with, source = output_origin(out_dir)
+    if made_with != engine:
+        raise DatasetError(f"OUT_DIR holds results of the {made_with} engine. Use a new folder for {engine}.")
+    if source != _dataset_name(bids_dir):
+        raise DatasetError(
+            f"OUT_DIR holds results of another dataset, '{source}', whose participants may share labels "
+            f"with this one's. Use a new folder or, if it was only renamed, correct SourceDatasets in "
+            f"OUT_DIR/{DESCRIPTION}."
+        )
+
+
+def output_origin(out_dir: Path) -> tuple[str, str]:
+    """The engine and the name of the raw dataset behind an output folder."""
+    try:
+        description = read_json(out_dir / DESCRIPTION)
+        (maker,) = (entry for entry in description["GeneratedBy"] if entry["Name"] == "adflow")
+        origin, version = (maker["Engine"], description["SourceDatasets"][0]["Name"]), maker["FormatVersion"]
+    except (OSError, ValueError, LookupError, TypeError):
+        raise DatasetError(f"'{out_dir}' is not a folder that adflow made.") from None
+    if version != FORMAT_VERSION:
+        raise DatasetError(f"'{out_dir}' has format version {version}; this adflow reads {FORMAT_VERSION}.")
+    return origin
+
+
+def write_dataset_files(out_dir: Path, bids_dir: Path, engine: str) -> None:
+    """Write the files at the root that are missing. What users have added to them stays."""
+    # A path to a dataset elsewhere would name folders of the user's, so that link is BIDS's usual place.
+    link = os.path.relpath(bids_dir, out_dir) if out_dir.is_relative_to(bids_dir) else "sourcedata/raw"
+    maker = {"Name": "adflow", "Version": __version__, "Engine": engine, "FormatVersion": FORMAT_VERSION}
+    description = {
+        "Name": "adflow derivatives",
+        "BIDSVersion": "1.10.0",
+        "DatasetType": "derivative",
+        "GeneratedBy": [maker],
+        "SourceDatasets": [{"Name": _dataset_name(bids_dir)}],
+        "DatasetLinks": {"raw": link},
+    }
+    tissues = [{"index": index, "name": tissue} for index, tissue in enumerate(TISSUES, 1)]
+    files: list[tuple[str, Any, Any]] = [
+        (DESCRIPTION, write_json, description),
+        ("README", write_text, _README),
+        (".bidsignore", write_text, "\n".join(_IGNORED) + "\n"),
+        ("dseg.tsv", write_tsv, tissues),
+    ]
+    for name, write, content in files:
+        if not (out_dir / name).exists():
+            write(out_dir / name, content)
+
+
+def publish(
+    out_dir: Path, source: Path, files: Iterable[Path], space: str, scanner: dict[str, Any], fingerprint: str
+) -> Path:
+    """Copy a scan's results, named by their endings, into the output folder. Returns the QC table.
+
+    The QC table and then its sidecar come last: they mark the scan as finished.
+    """
+    scan, by_ending = scan_of(source), {file.name: file for file in files}
+    origin = {"Sources": [f"bids:raw:{source.as_posix()}"]}
+    _retract(out_dir, scan)
+    for ending, content in describe_derivatives(space).items():
+        more = scanner if ending == names.PREPROC_T1W else {}
+        write_json(scan.path(out_dir, names.sidecar(ending)), content | origin | more)
+    for ending in sorted(by_ending, key=lambda ending: ending == names.QC):
+        with atomic(scan.path(out_dir, ending)) as partial:
+            shutil.copyfile(by_ending[ending], partial)
+    _mark_finished(out_dir, scan, names.QC, fingerprint, origin)
+    return scan.path(out_dir, names.QC)
+
+
+def publish_predictions(out_dir: Path, scan: Scan, rows: list[dict[str, Any]], fingerprint: str) -> Path:
+    """Write a row for each model. Rows of models that an earlier run used, and this one did not, stay."""
+    table, models = scan.path(out_dir, names.PREDICTIONS), {row["model"] for row in rows}
+    earlier = [row for row in read_tsv(table) if row["model"] not in models] if table.exists() else []
+    scan.path(out_dir, names.sidecar(names.PREDICTIONS)).unlink(missing_ok=True)
+    write_tsv(table, rows + earlier)
+    _mark_finished(out_dir, scan, names.PREDICTIONS, fingerprint, {})
+    return table
+
+
+def _retract(out_dir: Path, scan: Scan) -> None:
+    """Remove what marks a scan as finished, what was predicted from it, and what a killed run left."""
+    for ending in (names.QC, names.PREDICTIONS):
+        scan.path(out_dir, names.sidecar(ending)).unlink(missing_ok=True)
+        scan.path(out_dir, ending).unlink(missing_ok=True)
+    for file in (out_dir / scan.folder).glob(f"{glob.escape(scan.name)}_space-*_saliency.*"):
+        file.unlink(missing_ok=True)
+    remove_partials(out_dir / scan.folder, scan.owns)
+
+
+def _mark_finished(out_dir: Path, scan: Scan, table: str, fingerprint: str, more: dict[str, Any]) -> None:
+    write_json(scan.path(out_dir, names.sidecar(table)), more | {"Fingerprint": fingerprint})
+
+
+def is_finished(out_dir: Path, scan: Scan, table: str, fingerprint: str) -> bool:
+    """Whether the stage that ends in ``table`` was completed with the same input and settings."""
+    marker = scan.path(out_dir, names.sidecar(table))
+    try:
+        return bool(read_json(marker)["Fingerprint"] == fingerprint) and scan.path(out_dir, table).exists()
+    except (OSError, ValueError, LookupError):
+        return False
+
+
+def has_all_images(out_dir: Path, scan: Scan, space: str) -> bool:
+    images = describe_derivatives(space)
+    endings = [*images, *map(names.sidecar, images), names.REGION_VOLUMES]
+    return all(scan.path(out_dir, ending).exists() for ending in endings)
+
+
+def error_note(out_dir: Path, scan: Scan) -> Path:
+    """The text file that holds the cause, for as long as a scan cannot be processed."""
+    return out_dir / "logs" / "errors" / f"{scan.name}.txt"
+
+
+def _dataset_name(bids_dir: Path) -> str:
+    try:
+        return str(read_json(bids_dir / DESCRIPTION)["Name"])
+    except (OSError, ValueError, LookupError, TypeError):
+        raise DatasetError(
+            f'BIDS_DIR needs a {DESCRIPTION} such as {{"Name": "My study", "BIDSVersion": "1.10.0"}}.'
+        ) from None

@@ -1,0 +1,169 @@
+"""Finding the T1w scans of a raw BIDS dataset.
+
+pybids parses the names. Its index is not built, since that takes minutes for a large dataset and
+stops at faults in files that adflow never reads.
+"""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from adflow.bids.names import Scan
+from adflow.errors import DatasetError, ScanError
+from adflow.files import read_json
+
+SCANNER_FIELDS = ("Manufacturer", "ManufacturersModelName", "MagneticFieldStrength")
+"""All that derivatives take over from a scan's sidecars."""
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which scans a run is about. Labels may be given with or without ``sub-`` and ``ses-``."""
+
+    participants: Sequence[str] = ()
+    sessions: Sequence[str] = ()
+    filter_file: Path | None = None
+    shard: tuple[int, int] = (1, 1)
+    """Part I of N, counted from 1."""
+
+
+@dataclass(frozen=True)
+class Found:
+    files: list[Path] = field(default_factory=list)
+    """Relative to the dataset's root."""
+    refused: dict[str, str] = field(default_factory=dict)
+    """The names of files that cannot be told apart or placed, with the cause."""
+    without_t1w: list[str] = field(default_factory=list)
+
+
+def scan_of(file: Path) -> Scan:
+    return Scan(file.name.rpartition("_T1w.nii")[0])
+
+
+def find_t1w(root: Path, selection: Selection) -> Found:
+    """The selected T1w files. Only the selected participants' folders are opened."""
+    from bids.layout import Config, parse_file_entities  # half a second, which workers are spared
+
+    known = list(Config.load("bids").entities.values())
+    query = _read_filter(selection.filter_file, {entity.name for entity in known})
+    sessions = {f"ses-{label.removeprefix('ses-')}" for label in selection.sessions}
+    index, count = selection.shard
+    people = _participants(root, selection.participants)
+    if missing := [s for s in sorted(sessions) if not any((root / p / s).is_dir() for p in people)]:
+        raise DatasetError(f"No selected participant has the session {', '.join(missing)}.")
+    found = Found()
+    for person in people[index - 1 :: count]:
+        files = [
+            file
+            for file in _t1w_files(root, person)
+            if (not sessions or scan_of(file).session_id in sessions)
+            and _wanted(parse_file_entities(f"/{file.as_posix()}", known), query)
+        ]
+        if not files:
+            found.without_t1w.append(person)
+        names = Counter(map(scan_of, files))
+        for file in files:
+            if cause := _naming_fault(file, names):
+                found.refused[file.name] = cause
+            else:
+                found.files.append(file)
+    if count == 1 and not found.files and not found.refused:
+        raise DatasetError("No T1w scan matches. Scans are sub-*/[ses-*/]anat/sub-*_T1w.nii[.gz].")
+    return found
+
+
+def check_readable(path: Path) -> None:
+    """Raise :class:`ScanError` for a file that is only a stand-in for its content."""
+    if path.is_symlink() and not path.exists():
+        raise ScanError("the file is a link to missing content; in a DataLad dataset, run `datalad get`")
+    try:
+        with path.open("rb") as file:
+            start = file.read(64)
+    except OSError as error:
+        raise ScanError(f"the file cannot be read: {error.strerror}") from error
+    if not start:
+        raise ScanError("the file is empty")
+    if start.startswith(b"version https://git-lfs"):
+        raise ScanError("the file is a Git LFS pointer; run `git lfs pull`")
+
+
+def scanner_metadata(root: Path, file: Path) -> dict[str, Any]:
+    """:data:`SCANNER_FIELDS` from the sidecars that apply to ``file``, nearer ones winning."""
+    parts = scan_of(file).name.split("_")
+    metadata: dict[str, Any] = {}
+    for folder in reversed(file.parents):
+        for sidecar in sorted((root / folder).glob("*T1w.json"), key=lambda path: len(path.name)):
+            if set(sidecar.stem.split("_")) <= {*parts, "T1w"}:
+                try:
+                    metadata.update(read_json(sidecar))
+                except (OSError, ValueError, TypeError) as error:
+                    raise ScanError(f"its sidecar {sidecar.name} is not a readable JSON object") from error
+    return {name: metadata[name] for name in SCANNER_FIELDS if name in metadata}
+
+
+def _participants(root: Path, labels: Sequence[str]) -> list[str]:
+    if not root.is_dir():
+        raise DatasetError(f"BIDS_DIR '{root}' is not a folder.")
+    if not labels:
+        people = sorted(path.name for path in root.glob("sub-*/"))
+        if not people:
+            raise DatasetError(f"'{root}' is not a BIDS dataset: it has no sub-* folder.")
+        return people
+    people = sorted({f"sub-{label.removeprefix('sub-')}" for label in labels})
+    if missing := [person for person in people if "/" in person or not (root / person).is_dir()]:
+        raise DatasetError(f"The dataset has no participant {', '.join(missing)}.")
+    return people
+
+
+def _t1w_files(root: Path, person: str) -> list[Path]:
+    folders = [root / person / "anat", *(root / person).glob("ses-*/anat")]
+    files = (file for folder in folders for file in folder.glob("sub-*_T1w.nii*"))
+    return sorted(file.relative_to(root) for file in files if file.name.endswith((".nii", ".nii.gz")))
+
+
+def _naming_fault(file: Path, names: Counter[Scan]) -> str | None:
+    scan = scan_of(file)
+    if names[scan] > 1:
+        return "another file has the same name; keep either the .nii or the .nii.gz"
+    if scan.folder != file.parent:
+        return "the participant or session in its name is not that of its folder"
+    if any(part.startswith(("space-", "desc-")) for part in scan.name.split("_")):
+        return "its name has a space- or desc- entity, so it is a derivative and not a raw scan"
+    return None
+
+
+def _read_filter(path: Path | None, entities: set[str]) -> dict[str, Any]:
+    """The ``t1w`` query of a filter file, in the form that sMRIPrep and fMRIPrep take."""
+    if path is None:
+        return {}
+    try:
+        query = dict({key.lower(): value for key, value in read_json(path).items()}["t1w"])
+    except (OSError, ValueError, AttributeError, KeyError, TypeError):
+        raise DatasetError(
+            f'The filter file {path.name} must be JSON such as {{"t1w": {{"acquisition": "mprage"}}}}.'
+        ) from None
+    if unknown := sorted(set(query) - entities):
+        raise DatasetError(
+            f"The filter file names '{unknown[0]}', which is not one of: {', '.join(sorted(entities))}."
+        )
+    return query
+
+
+def _wanted(entities: Mapping[str, Any], query: Mapping[str, Any]) -> bool:
+    if entities.get("part", "mag") != "mag":
+        return False
+    return all(
+        any(_matches(entities.get(name), one) for one in (wish if isinstance(wish, list) else [wish]))
+        for name, wish in query.items()
+    )
+
+
+def _matches(value: Any, wish: Any) -> bool:
+    """``null`` asks for the entity's absence and ``"*"`` for its presence. Run 1 is run 01."""
+    if value is None or wish is None:
+        return value is wish
+    if isinstance(value, int) and str(wish).isdigit():
+        return int(value) == int(wish)
+    return wish == "*" or str(value).lstrip(".") == str(wish).lstrip(".")

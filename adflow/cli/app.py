@@ -1,0 +1,67 @@
+"""The ``adflow`` command. Nothing heavy is imported until the arguments have been read."""
+
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
+
+from adflow.bids.raw import Selection
+from adflow.cli.parser import build_parser
+from adflow.errors import AdflowError
+from adflow.workflows.resources import allocated_cores
+from adflow.workflows.settings import Settings
+
+_PROCESS_ENVIRONMENT = {
+    # Libraries would size their pools by the node. A worker raises torch's count to its own share.
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    # glibc then reuses freed volumes, instead of faulting fresh pages in for each one.
+    "MALLOC_MMAP_THRESHOLD_": str(2**30),
+    "MALLOC_TRIM_THRESHOLD_": str(2**31),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = build_parser().parse_args(argv)
+    os.environ.update(_PROCESS_ENVIRONMENT)
+    try:
+        from adflow.workflows.participant import run_participants
+
+        return int(any(outcome.error for outcome in run_participants(_settings(arguments))))
+    except (AdflowError, OSError) as error:
+        print(f"adflow: error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("adflow: interrupted. The same command resumes.", file=sys.stderr)
+        return 130
+
+
+def _settings(arguments: Namespace) -> Settings:
+    return Settings(
+        bids_dir=arguments.bids_dir.resolve(),
+        out_dir=arguments.out_dir.resolve(),
+        selection=Selection(
+            arguments.participant_label, arguments.session_label, arguments.bids_filter_file, arguments.shard
+        ),
+        engine=arguments.engine,
+        spm_command=arguments.spm_command,
+        models=_models(arguments.model),
+        saliency=not arguments.no_saliency,
+        skull_strip=arguments.skull_strip,
+        device=arguments.device,
+        nprocs=arguments.nprocs or allocated_cores(),
+        omp_nthreads=arguments.omp_nthreads,
+        mem_gb=arguments.mem_gb,
+        work_dir=arguments.work_dir and arguments.work_dir.resolve(),
+        plugin_file=arguments.use_plugin,
+        overwrite=arguments.overwrite,
+        dry_run=arguments.dry_run,
+    )
+
+
+def _models(names: list[str] | None) -> tuple[Path, ...]:
+    from adflow.models.folder import BUNDLED, resolve_model
+
+    return () if names == ["none"] else tuple(dict.fromkeys(map(resolve_model, names or [BUNDLED])))

@@ -1,0 +1,112 @@
+"""Tissue fractions by linear unmixing between local tissue intensities (after Tohka et al. 2004).
+
+A voxel is taken to hold CSF and GM, or GM and WM; where the atlas rules GM out, as at the walls of the
+ventricles, it holds CSF and WM. Intensities are in units of white matter.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from adflow.engines.fast.bias import correct_bias, on_sample_grid
+from adflow.imaging import template
+from adflow.imaging.grid import Grid
+from adflow.imaging.image import Image
+from adflow.imaging.resample import blur, regrid
+from adflow.imaging.sampling import as_tensor, smooth
+from adflow.imaging.transforms import Warp
+
+_LOCAL_MM = 8
+# These five were chosen against a simulated head's true fractions and manual labels (docs/accuracy.md).
+_PURE_GREY = 0.16
+"""Most voxels called GM hold some CSF, so pure GM lies this share of the way from their mean to WM."""
+_GREY_EDGE = 0.58
+"""Where between CSF and pure GM a voxel counts as half of each."""
+_PRIOR_WEIGHT = 0.1
+_NEIGHBOUR_WEIGHT = 0.4
+_SURFACE_WEIGHT = 2.0
+"""How strongly the brain's surface, which cortex covers, counts against WM."""
+
+
+@dataclass(frozen=True)
+class _Expectation:
+    """What the warped template says of each voxel."""
+
+    gm: Tensor
+    wm: Tensor
+    csf: Tensor
+    intensity: Tensor
+    grey_allowed: Tensor
+    nuclei: Tensor
+    interior: Tensor
+
+
+def segment(brain: Image, warp: Warp, device: str = "cpu") -> tuple[Image, Image]:
+    """The bias-corrected brain, and its GM, WM and CSF fractions, which sum to 1 inside the mask."""
+    inside = brain.data > 0
+    maps = warp.to_native(_template_maps(), brain.grid, where=inside)
+    corrected = correct_bias(brain, on_sample_grid(maps.with_data(maps.data[:3])), degree=4)
+    expected = _Expectation(*as_tensor(maps.data, device))
+    mask, voxel = as_tensor(inside, device), 1 / brain.grid.spacing
+    values = _denoise(as_tensor(corrected.data, device), mask, expected)
+    grey, white, csf = _tissue_levels(values, expected, brain.grid)
+
+    near = smooth(values, voxel) / smooth(mask, voxel).clamp_(min=1e-3)
+    values = values.lerp(near, _NEIGHBOUR_WEIGHT)
+    can_be_grey = (expected.grey_allowed * 20).clamp_(max=1)
+    beyond_surface = (values < (grey + csf) / 2) * (1 - expected.interior * (1 - expected.grey_allowed))
+    grey = grey.lerp(white, _PURE_GREY)
+    whiteness = (
+        (values - grey) / (white - grey).clamp_(min=0.02)
+        + _PRIOR_WEIGHT * (expected.wm - expected.gm)
+        - expected.nuclei
+        - _SURFACE_WEIGHT * smooth(beyond_surface, 2 * voxel) * expected.grey_allowed
+    ).clamp_(0, 1)
+    solid = ((values - csf) / (grey - csf).clamp_(min=0.02)).sub_(2 * _GREY_EDGE - 1).div_(
+        2 - 2 * _GREY_EDGE
+    ).clamp_(0, 1) * mask
+    white_or_csf = ((values - csf) / (white - csf).clamp_(min=0.02)).clamp_(0, 1) * expected.interior
+    gm = solid * (1 - whiteness) * can_be_grey
+    wm = white_or_csf.lerp_(solid * whiteness, can_be_grey)
+    return corrected, brain.with_data(torch.stack([gm, wm, (mask - gm - wm).clamp_(min=0)]).cpu().numpy())
+
+
+@cache
+def _template_maps() -> Image:
+    priors = template.load_priors()
+    anatomy = regrid(template.load_anatomy(), priors.grid)
+    return priors.with_data(np.concatenate([priors.data, template.load_brain().data[None], anatomy.data]))
+
+
+def _denoise(values: Tensor, mask: Tensor, expected: _Expectation) -> Tensor:
+    """A local Wiener filter on the difference from the template, which is trusted as far as noise demands."""
+    difference = (values - expected.intensity) * mask
+    weight = smooth(mask, 1).clamp_(min=1e-3)
+    detail = (difference - smooth(difference, 1) / weight) * mask
+    variance = smooth(detail**2, 1.5) / weight
+    white = expected.wm > 0.95
+    noise = variance[white].quantile(0.3) if white.any() else 0
+    return values - detail * (0.65 * (noise / variance.clamp_(min=1e-8)).clamp_(max=1))
+
+
+def _tissue_levels(values: Tensor, expected: _Expectation, grid: Grid) -> tuple[Tensor, Tensor, Tensor]:
+    """The intensities of GM and WM around each voxel, from their thickest parts, and that of CSF."""
+    priors = torch.stack([expected.gm * (1 - 2 * expected.nuclei).clamp_(min=0), expected.wm])
+    grey, white, csf = (
+        values[prior > 0.8][::3].quantile(share) if (prior > 0.8).any() else values.new_tensor(0.0)
+        for prior, share in ((expected.gm, 0.5), (expected.wm, 0.5), (expected.csf, 0.25))
+    )
+    coarse = grid.with_spacing(4)
+    for _ in range(2):
+        is_white = values > (grey + white) / 2
+        labels = torch.stack([(values > (grey + csf) / 2) & ~is_white, is_white]).float()
+        weights = smooth(labels, 1 / grid.spacing).square_().square_().mul_(labels).mul_(priors)
+        sums = regrid(Image(torch.stack([weights * values, weights]).cpu().numpy(), grid.affine), coarse)
+        total, mass = sums.data.sum((-3, -2, -1), keepdims=True)
+        local_total, local_mass = blur(sums, _LOCAL_MM).data
+        levels = (local_total + 0.01 * total / (mass + 1e-9)) / (local_mass + 0.01)
+        grey, white = as_tensor(regrid(sums.with_data(levels), grid).data, values.device)
+    return grey, white, csf

@@ -1,0 +1,58 @@
+"""Warps as ITK composite transforms in HDF5, which ANTs applies as they are."""
+
+from pathlib import Path
+
+import h5py
+import numpy as np
+from isal import isal_zlib
+
+from adflow.imaging.image import Image
+from adflow.imaging.transforms import Warp
+
+LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
+"""Converts between RAS and ITK's world coordinates, either way."""
+_STEPS_PER_MM = 64
+"""Displacements are rounded to this, which makes the files a third of the size."""
+
+_Part = tuple[str, np.ndarray, np.ndarray]
+
+
+def write_to_template(warp: Warp, path: Path) -> Path:
+    """The transform that resamples native images. ITK applies the last part to a point first."""
+    return _write(path, [_affine(warp.affine), _field(warp.forward)])
+
+
+def write_to_native(warp: Warp, path: Path) -> Path:
+    return _write(path, [_field(warp.inverse), _affine(np.linalg.inv(warp.affine))])
+
+
+def _affine(matrix: np.ndarray) -> _Part:
+    matrix = LPS @ matrix @ LPS
+    return "AffineTransform", np.zeros(3), np.concatenate([matrix[:3, :3].ravel(), matrix[:3, 3]])
+
+
+def _field(field: Image) -> _Part:
+    grid, affine = field.grid, LPS @ field.affine
+    fixed = np.concatenate([grid.shape, affine[:3, 3], grid.spacing, (affine[:3, :3] / grid.spacing).ravel()])
+    vectors = np.rint(field.data * (_STEPS_PER_MM * np.diag(LPS)[:3, None, None, None]).astype(np.float32))
+    return "DisplacementFieldTransform", fixed, vectors.T.ravel() / _STEPS_PER_MM
+
+
+def _write(path: Path, parts: list[_Part]) -> Path:
+    text = h5py.string_dtype("ascii")
+    with h5py.File(path, "w", locking=False) as file:
+        file.create_dataset(
+            "TransformGroup/0/TransformType", data=["CompositeTransform_float_3_3"], dtype=text
+        )
+        for index, (kind, fixed, parameters) in enumerate(parts, 1):
+            group = file.create_group(f"TransformGroup/{index}")
+            group.create_dataset("TransformType", data=[f"{kind}_float_3_3"], dtype=text)
+            group["TransformFixedParameters"] = fixed.astype(float)
+            # One chunk, shuffled and deflated here: HDF5's own zlib takes ten times as long.
+            size = (len(parameters),)
+            stored = group.create_dataset(
+                "TransformParameters", size, "<f4", chunks=size, shuffle=True, compression="gzip"
+            )
+            shuffled = parameters.astype("<f4").view(np.uint8).reshape(-1, 4).T.tobytes()
+            stored.id.write_direct_chunk((0,), isal_zlib.compress(shuffled, 2))
+    return path

@@ -1,0 +1,87 @@
+"""The steps that write into the output folder."""
+
+from pathlib import Path
+from typing import Any
+
+from nipype.interfaces.base import BaseInterfaceInputSpec, Directory, File, TraitedSpec, traits
+
+from adflow.bids import derivatives, names, raw
+from adflow.bids.labels import age_and_sex
+from adflow.interfaces.base import OnDevice, Step, in_file, out_file
+
+
+class _ScanInputs(BaseInterfaceInputSpec):
+    bids_dir = Directory(exists=True, mandatory=True)
+    out_dir = Directory(mandatory=True)
+    source = traits.Str(mandatory=True, desc="the raw scan, relative to bids_dir")
+    fingerprint = traits.Str(usedefault=True, desc="a digest of the input and settings, to resume by")
+
+
+class _PublishInputs(_ScanInputs):
+    files = traits.List(File(exists=True), mandatory=True, desc="finished files, named by their endings")
+    engine = traits.Enum(*names.ENGINE_SPACES, usedefault=True)
+
+
+class _PublishOutputs(TraitedSpec):
+    qc = out_file("the scan's QC table")
+
+
+class Publish(Step):
+    input_spec, output_spec = _PublishInputs, _PublishOutputs
+    _always_run = True
+
+    def compute(self, folder: Path) -> dict[str, Any]:
+        given = self.inputs
+        bids_dir, out_dir, source = Path(given.bids_dir), Path(given.out_dir), Path(given.source)
+        derivatives.check_output_folder(out_dir, bids_dir, given.engine)
+        derivatives.write_dataset_files(out_dir, bids_dir, given.engine)
+        space, scanner = names.ENGINE_SPACES[given.engine], raw.scanner_metadata(bids_dir, source)
+        files = map(Path, given.files)
+        return {"qc": derivatives.publish(out_dir, source, files, space, scanner, given.fingerprint)}
+
+
+class _ClassifyInputs(_ScanInputs, OnDevice):
+    qc = in_file("the published QC table: the model reads the derivatives beside it")
+    model = Directory(exists=True, mandatory=True, desc="a model folder")
+    saliency = traits.Bool(True, usedefault=True, desc="whether to write saliency maps")
+
+
+class _ClassifyOutputs(TraitedSpec):
+    prediction = traits.Dict(desc="the model's row of the predictions table")
+
+
+class Classify(Step):
+    input_spec, output_spec = _ClassifyInputs, _ClassifyOutputs
+    _always_run = True
+
+    def compute(self, folder: Path) -> dict[str, Any]:
+        from adflow.models.folder import read_model
+        from adflow.models.predict import classify_scan
+
+        given = self.inputs
+        scan, model = raw.scan_of(Path(given.source)), Path(given.model)
+        age, sex = age_and_sex(Path(given.bids_dir), scan) if read_model(model).covariates else (None, None)
+        row = classify_scan(
+            Path(given.out_dir), scan, model, age=age, sex=sex, device=given.device, saliency=given.saliency
+        )
+        return {"prediction": row}
+
+
+class _WritePredictionsInputs(_ScanInputs):
+    predictions = traits.List(traits.Dict, mandatory=True)
+
+
+class _WritePredictionsOutputs(TraitedSpec):
+    table = out_file("the scan's predictions table")
+
+
+class WritePredictions(Step):
+    input_spec, output_spec = _WritePredictionsInputs, _WritePredictionsOutputs
+    _always_run = True
+
+    def compute(self, folder: Path) -> dict[str, Any]:
+        out_dir, scan = Path(self.inputs.out_dir), raw.scan_of(Path(self.inputs.source))
+        table = derivatives.publish_predictions(
+            out_dir, scan, self.inputs.predictions, self.inputs.fingerprint
+        )
+        return {"table": table}

@@ -1,0 +1,42 @@
+"""Running one scan's graph, inside a worker."""
+
+import logging
+import re
+from pathlib import Path
+from typing import Any
+
+from adflow.errors import ScanError
+from adflow.workflows.settings import Job, Settings
+
+_LAST_ERROR = re.compile(r"^\s*([\w.]+(?:Error|Exception)): (.*)$", re.MULTILINE)
+
+
+def warm_up() -> None:
+    """Load what every scan needs, while the parent is still looking for them."""
+    import torch  # noqa: F401
+
+
+def run_job(settings: Settings, job: Job, threads: int, work_dir: Path, plugin: dict[str, Any]) -> None:
+    """Raises :class:`ScanError` with the cause; for a fault of adflow's own, with the traceback as a note."""
+    import torch
+
+    from adflow.workflows.scan import init_scan_wf
+
+    torch.set_num_threads(threads)
+    logging.disable(logging.CRITICAL)  # Nipype narrates every node
+    workflow = init_scan_wf(settings=settings, job=job, threads=threads)
+    workflow.base_dir = str(work_dir)
+    workflow.config["execution"].update(
+        crashdump_dir=str(work_dir), stop_on_first_crash=True, create_report=False
+    )
+    try:
+        workflow.run(**plugin)
+    except RuntimeError as error:
+        # Nipype keeps only the text of what a node raised, and some plugins only in a crash file.
+        trace = "\n".join([str(error), *(file.read_text() for file in work_dir.glob("crash-*.txt"))])
+        kind, message = [("RuntimeError", str(error)), *_LAST_ERROR.findall(trace)][-1]
+        expected = kind.startswith("adflow.") or kind in ("OSError", "PermissionError", "MemoryError")
+        failure = ScanError(message if expected else f"an unexpected {kind}: {message}")
+        if not expected:
+            failure.add_note(trace)
+        raise failure from None

@@ -1,0 +1,73 @@
+"""A process that runs one function at a time, and whose death is an error like any other."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+from typing import Any
+
+from adflow.errors import ScanError
+
+
+class Worker:
+    """Started on first use, and again after it has died, so that one scan's fate is not another's."""
+
+    def __init__(self) -> None:
+        self._process: BaseProcess | None = None
+        self._closed = False
+
+    def start(self, warm_up: Callable[[], None] | None = None) -> None:
+        if self._process is None and not self._closed:
+            context = multiprocessing.get_context("spawn")  # torch can hang in a forked child
+            self._pipe, theirs = context.Pipe()
+            self._process = context.Process(target=_serve, args=(theirs, warm_up))
+            self._process.start()
+            theirs.close()
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        self.start()
+        try:
+            self._pipe.send((function, arguments))
+            result, error = self._pipe.recv()
+        except (EOFError, OSError):
+            self._stop()
+            raise ScanError("its worker process was killed, most likely for lack of memory") from None
+        if error:
+            raise error
+        return result
+
+    def close(self) -> None:
+        self._closed = True
+        self._stop()
+
+    def _stop(self) -> None:
+        process, self._process = self._process, None
+        if process:
+            process.kill()
+            process.join()
+
+
+def _serve(pipe: Connection, warm_up: Callable[[], None] | None) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent deals with Ctrl-C
+    threading.Thread(target=_die_with_parent, daemon=True).start()
+    if warm_up:
+        warm_up()
+    while True:
+        try:
+            function, arguments = pipe.recv()
+        except EOFError:
+            return
+        try:
+            pipe.send((function(*arguments), None))
+        except Exception as error:
+            pipe.send((None, error))
+
+
+def _die_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)
