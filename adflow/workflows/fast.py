@@ -49,7 +49,8 @@ def init_fast_segmentation_wf(*, device: str = "auto", name: str = "fast_segment
         name,
         """A polynomial bias field was estimated by expectation-maximisation [@vanleemput1999]. Fractions of
         grey matter, white matter and cerebrospinal fluid were estimated with a partial-volume model
-        [@tohka2004] under the template's warped tissue priors and a Markov random field.""",
+        [@tohka2004] from locally estimated tissue intensities, regularised by neighbouring voxels and by
+        the template's warped tissue priors.""",
     )
     inputnode, outputnode = ports(("brain", "warp"), ("corrected", "tissues"))
     segment = Node(Segment(device=device), "bias_and_tissues")

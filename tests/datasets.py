@@ -1,0 +1,72 @@
+"""Small BIDS datasets made from the demo scan, and runs of the command on them."""
+
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from adflow.bids.names import QC, Scan
+from adflow.bids.tsv import read_tsv
+from adflow.files import write_json
+from adflow.imaging.conform import conform
+from adflow.imaging.image import load_image, save_image
+from adflow.imaging.resample import coarsen
+
+REPOSITORY = Path(__file__).parents[1]
+DEMO = REPOSITORY / "tests/data/demo"
+DEMO_T1W = DEMO / "sub-colin27/anat/sub-colin27_T1w.nii.gz"
+REAL_DATA = Path(os.environ.get("ADFLOW_TEST_DATA", REPOSITORY.parent / "shared/data")).absolute()
+BIN = Path(sys.executable).parent
+
+
+@cache
+def demo_head(spacing=1):
+    """Colin27, which lies in MNI space. Treat it as read-only."""
+    return coarsen(conform(DEMO_T1W)[0], spacing)
+
+
+def make_dataset(root, images):
+    """A dataset of ``{scan name: Image, or the file's bytes}``."""
+    write_json(root / "dataset_description.json", {"Name": "Test", "BIDSVersion": "1.10.0"})
+    for name, image in images.items():
+        path = Scan(name).path(root, "T1w.nii.gz")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(image, bytes):
+            path.write_bytes(image)
+        else:
+            save_image(image, path)
+    return root
+
+
+def adflow(*arguments, **options):
+    command = [BIN / "adflow", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, check=False, **options)
+
+
+@dataclass(frozen=True)
+class Result:
+    """One scan's derivatives."""
+
+    bids: Path
+    out: Path
+    scan: Scan
+
+    def path(self, ending):
+        return self.scan.path(self.out, ending)
+
+    def image(self, ending):
+        return load_image(self.path(ending))
+
+    @property
+    def qc(self):
+        return read_tsv(self.path(QC))[0]
+
+
+def process(folder, images, *options):
+    """Run the participant level on a new dataset, which must succeed. Returns the results by scan name."""
+    bids, out = make_dataset(folder / "bids", images), folder / "out"
+    done = adflow(bids, out, "participant", *options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return {name: Result(bids, out, Scan(name)) for name in images}

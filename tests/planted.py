@@ -1,0 +1,49 @@
+"""Known changes planted in real scans."""
+
+import numpy as np
+from nibabel.affines import apply_affine, from_matvec
+from scipy import ndimage
+from scipy.spatial.transform import Rotation
+
+
+def shrink(image, center_mm, radius_mm, factor, order=3):
+    """Scale the volume of a ball by ``factor``; the tissue out to twice the radius stretches to follow.
+
+    ``radius_mm`` may be a 3×3 matrix, whose columns are the half-axes of an ellipsoid.
+    """
+    axes = np.eye(3) * radius_mm if np.isscalar(radius_mm) else np.asarray(radius_mm)
+    reach = 2 * np.linalg.norm(axes, axis=1)
+    corners = center_mm + reach * (2 * np.indices((2, 2, 2)).reshape(3, -1).T - 1)
+    box = image.grid.box_around(corners)
+    part = image.crop(box)
+    offset = apply_affine(part.affine, np.moveaxis(np.indices(part.grid.shape), 0, -1)) - center_mm
+    distance = np.linalg.norm(offset @ np.linalg.inv(axes).T, axis=-1, keepdims=True)
+    fade = 0.5 + 0.5 * np.cos(np.pi * np.clip(distance - 1, 0, 1))
+    source = apply_affine(
+        np.linalg.inv(part.affine), center_mm + offset * (1 + fade * (factor ** (-1 / 3) - 1))
+    )
+    moved = ndimage.map_coordinates(part.data, np.moveaxis(source, -1, 0), order=order, mode="nearest")
+    data = image.data.copy()
+    data[box] = np.where((distance[..., 0] < 2) & (part.data != 0), moved.clip(min=0), part.data)
+    return image.with_data(data)
+
+
+def enclosing_ellipsoid(mask):
+    """The centre and half-axes, for :func:`shrink`, of an ellipsoid that holds nearly all of a mask."""
+    points = apply_affine(mask.affine, np.argwhere(mask.data))
+    center, axes = points.mean(0), np.linalg.cholesky(np.cov(points.T))
+    return center, axes * np.quantile(np.linalg.norm((points - center) @ np.linalg.inv(axes).T, axis=1), 0.99)
+
+
+def atrophy_in_skull(head, mask, factor):
+    """Scale the brain's volume by ``factor`` inside an unchanged skull, and fill the gap with CSF."""
+    inside = mask.data > 0.5
+    center, scale = np.argwhere(inside).mean(0), factor ** (-1 / 3)
+    filled = np.where(inside, head.data, np.quantile(head.data[inside], 0.05))
+    smaller = ndimage.affine_transform(filled, [scale] * 3, center * (1 - scale), order=1, mode="nearest")
+    return head.with_data(np.where(inside, smaller, head.data).astype(np.float32))
+
+
+def rigid_motion(degrees, shift_mm):
+    """A rigid matrix from a rotation vector in degrees and a shift."""
+    return from_matvec(Rotation.from_rotvec(degrees, degrees=True).as_matrix(), np.array(shift_mm, float))
