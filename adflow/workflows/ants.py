@@ -1,0 +1,49 @@
+"""The ants engine's graph."""
+
+from importlib.metadata import version
+
+from nipype import Node
+
+from adflow.interfaces.ants import N4, Atropos, FitBrain, SyN
+from adflow.workflows.base import ENGINE_INPUTS, ENGINE_OUTPUTS, DescribedWorkflow, ports, same
+
+
+def describe_rigid_fits() -> str:
+    """The sentence on Bae's two fits, which the spm engine also runs."""
+    return f"""Following Bae et al. [@bae2020], two rigid fits to the MNI152NLin2009cAsym template
+        [@fonov2011] were made with ANTs (antspyx {version("antspyx")}) [@tustison2021] by Mattes mutual
+        information: of the head, where it had not been stripped, on a 1 mm grid of 256³ voxels before
+        brain extraction, and of the brain after it."""
+
+
+def init_ants_wf(*, threads: int = 1, name: str = "ants_engine") -> DescribedWorkflow:
+    """The ants engine, with the inputs and outputs of every engine (see ``base.ENGINE_OUTPUTS``).
+
+    The rigid fit of the head comes before the brain mask, so it is a node of ``init_brain_wf``.
+    """
+    workflow = DescribedWorkflow(
+        name,
+        f"""The bias field was corrected with N4 [@tustison2010]. {describe_rigid_fits()} An affine fit and
+        symmetric normalisation (SyN) [@avants2008] followed, with the same metric. Grey matter, white matter
+        and cerebrospinal fluid were segmented with Atropos [@avants2011], using the template's warped tissue
+        maps as priors (weight 0.25) and a Markov random field (weight 0.1).""",
+    )
+    inputnode, outputnode = ports(ENGINE_INPUTS, ENGINE_OUTPUTS)
+    n4 = Node(N4(), "n4", n_procs=threads)
+    rigid = Node(FitBrain(), "rigid_brain")
+    syn = Node(SyN(), "affine_and_syn", n_procs=threads)
+    atropos = Node(Atropos(), "atropos", n_procs=threads)
+    workflow.connect(
+        [
+            (inputnode, n4, same("brain")),
+            (inputnode, rigid, same("pose")),
+            *((n4, step, [("corrected", "brain")]) for step in (rigid, syn, atropos)),
+            (rigid, syn, same("rigid")),
+            (syn, atropos, same("warp")),
+            (n4, outputnode, same("corrected")),
+            (rigid, outputnode, same("rigid")),
+            (syn, outputnode, [("warp", "warp"), ("warp", "normalization")]),
+            (atropos, outputnode, same("tissues")),
+        ]
+    )
+    return workflow
