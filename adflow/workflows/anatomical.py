@@ -6,10 +6,13 @@ from nipype import Merge, Node
 
 from adflow import __version__
 from adflow.bids.names import ENGINE_SPACES, MNI
+from adflow.interfaces.ants import FitHead
 from adflow.interfaces.prepare import Conform, ExtractBrain, FindPose
 from adflow.interfaces.products import LinearViews, NativeMaps, Normalize, QualityControl, Regions
+from adflow.workflows.ants import init_ants_wf
 from adflow.workflows.base import ENGINE_INPUTS, ENGINE_OUTPUTS, DescribedWorkflow, ports, same
 from adflow.workflows.fast import init_fast_wf
+from adflow.workflows.spm import init_spm_wf
 
 _EXTRACTION = {
     "auto": "Unless a scan was already skull-stripped, the brain was extracted with deepbet {} [@fisch2024].",
@@ -37,10 +40,13 @@ def init_brain_wf(
     conform = Node(Conform(), "conform")
     pose = Node(FindPose(skull_strip=skull_strip, device=device), "find_pose")
     extract = Node(ExtractBrain(device=device), "brain_mask")
+    workflow.connect([(conform, pose, same("head"))])
+    if engine != "fast":
+        rough, pose = pose, Node(FitHead(), "rigid_head")
+        workflow.connect([(conform, pose, same("head")), (rough, pose, same("pose"))])
     workflow.connect(
         [
             (inputnode, conform, same("t1w")),
-            (conform, pose, same("head")),
             (conform, extract, same("head")),
             (pose, extract, same("pose")),
             (conform, outputnode, same("head", "remarks")),
@@ -112,7 +118,11 @@ def init_anatomical_wf(
     )
     inputnode, outputnode = ports(("t1w",), ("files", *ENGINE_OUTPUTS))
     brain = init_brain_wf(engine=engine, skull_strip=skull_strip, device=device)
-    estimate = init_fast_wf(device=device)
+    estimate = {
+        "fast": lambda: init_fast_wf(device=device),
+        "ants": lambda: init_ants_wf(threads=threads),
+        "spm": lambda: init_spm_wf(spm_command=spm_command, device=device),
+    }[engine]()
     apply = init_apply_wf(space=ENGINE_SPACES[engine])
     between = {"source": "outputnode", "target": "inputnode"}
     workflow.connect(

@@ -15,6 +15,7 @@ from adflow.bids import names
 from adflow.bids.derivatives import check_output_folder, error_note, write_dataset_files
 from adflow.bids.raw import Found, find_t1w, scan_of
 from adflow.bids.tsv import MISSING, read_tsv
+from adflow.engines.spm_program import require_spm
 from adflow.errors import AdflowError
 from adflow.files import write_text
 from adflow.models.folder import check_models
@@ -38,6 +39,8 @@ class Outcome:
 def run_participants(settings: Settings) -> list[Outcome]:
     """Process the selected scans. One that fails is named with its cause, and the others finish."""
     check_models(settings.models, settings.engine)
+    if settings.engine == "spm":
+        require_spm(settings.spm_command, settings.work_dir)
     plugin = _read_plugin(settings.plugin_file)
     memory = settings.mem_gb or allocated_gb()
     workers = [

@@ -1,0 +1,78 @@
+"""What the ``spm`` engine gives to SPM12's unified segmentation, and what it makes of the results."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+from nibabel.affines import apply_affine
+from scipy.io import loadmat
+
+from adflow.engines.ants import reposition
+from adflow.errors import ScanError
+from adflow.imaging import template
+from adflow.imaging.grid import Grid
+from adflow.imaging.image import Image, load_image, save_image
+from adflow.imaging.linear import nearest_rigid
+from adflow.imaging.pose import Pose
+from adflow.imaging.resample import regrid
+from adflow.imaging.transforms import Warp
+
+
+@dataclass(frozen=True, eq=False)
+class Segmentation:
+    corrected: Image
+    tissues: Image
+    normalization: Warp
+    """To ``IXI549Space``."""
+
+
+def write_head(head: Image, pose: Pose, folder: Path) -> Path:
+    """SPM finds only a head that is roughly upright about the origin, so it gets a header that says so."""
+    return save_image(reposition(head, nearest_rigid(pose.matrix)), folder / "head.nii")
+
+
+def read_results(head: Grid, brain: Image, pose: Pose, folder: Path) -> Segmentation:
+    """SPM's model of the whole head, kept to the mask of ``brain``, which is a crop of ``head``."""
+    affine = _read_fit(folder / "fit.mat")
+    box = head.box_around(brain.grid.corners)
+    bias, gm, wm = (
+        load_image(folder / f"{kind}head.nii").crop(box).data for kind in ("BiasField_", "c1", "c2")
+    )
+    mask = brain.data > 0
+    if not (np.isfinite(bias[mask]).all() and bias[mask].min() > 0 and gm[mask].any() and wm[mask].any()):
+        raise ScanError("SPM ended without an error, but its bias field or tissue maps are empty")
+    return Segmentation(
+        corrected=brain.with_data(np.where(mask, brain.data * bias, 0)),
+        tissues=brain.with_data(_three_tissues(gm, wm) * mask),
+        normalization=read_deformation(folder / "y_head.nii", affine, nearest_rigid(pose.matrix)),
+    )
+
+
+def _read_fit(path: Path) -> np.ndarray:
+    """SPM's affine from its template to the image that it read, unless the fit has diverged."""
+    fit = loadmat(path)
+    if not all(np.isfinite(fit[name]).all() for name in ("ll", "Twarp", "Affine")):
+        raise ScanError("SPM's segmentation diverged, as release 7771 can; update SPM or use another engine")
+    return np.linalg.inv(fit["Affine"])
+
+
+def read_deformation(path: Path, affine: np.ndarray, rigid: np.ndarray) -> Warp:
+    """Convert a ``y_*.nii``, which holds for each template voxel its world point in the image SPM read.
+
+    ``affine`` is that mapping's linear part, and ``rigid`` leads from there to the scan's own world.
+    """
+    nifti = nib.Nifti1Image.from_filename(path)
+    points = nifti.get_fdata()[:, :, :, 0]
+    if not np.isfinite(points).all():
+        raise ScanError("SPM ended without an error, but its deformation field has gaps")
+    voxels = np.moveaxis(np.indices(points.shape[:3]), 0, 3)
+    shift = apply_affine(np.linalg.inv(affine), points) - apply_affine(nifti.affine, voxels)
+    field = Image(np.ascontiguousarray(np.moveaxis(shift, 3, 0), np.float32), nifti.affine)
+    return Warp.from_forward(rigid @ affine, regrid(field, template.FIELD_GRID))
+
+
+def _three_tissues(gm: np.ndarray, wm: np.ndarray) -> np.ndarray:
+    """SPM's GM and WM as they are. What it calls bone, soft tissue or air inside the mask joins the CSF."""
+    tissues = np.stack([gm, wm, np.maximum(1 - gm - wm, 0)])
+    return tissues / tissues.sum(0)

@@ -1,0 +1,90 @@
+"""The spm engine's step, on Nipype's interface to SPM."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from nipype.interfaces.base import BaseInterfaceInputSpec, traits
+from nipype.interfaces.spm import NewSegment
+from nipype.interfaces.spm.base import SPMCommand
+
+from adflow.engines.spm_program import run_script
+from adflow.errors import ScanError
+from adflow.interfaces.base import Step, in_file, out_file
+from adflow.interfaces.fast import SegmentOutputs
+
+_BIAS_MODEL = (0.001, 60.0)
+"""SPM's default regularisation and smoothness (FWHM, mm), which Nipype wants beside what to save."""
+_EXPORT_FIT = """
+load('head_seg8.mat', 'll', 'Twarp', 'Affine');
+save('fit.mat', 'll', 'Twarp', 'Affine', '-v6');
+"""
+"""SciPy reads this copy whatever file format the user's SPM defaults to. It also marks the job as done."""
+
+
+class _Batch(NewSegment):
+    """SPM12's segmentation of ``head.nii`` in the working folder.
+
+    Nipype writes the batch and checks the outputs. Its launcher is replaced, because that one keeps the
+    choice of SPM in class attributes, pastes paths into a shell line and can miss a failure.
+    """
+
+    _jobtype, _jobname, version = "spatial", "preproc", "12"
+
+    def __init__(self, **inputs: Any) -> None:
+        # NewSegment's own constructor would start a default MATLAB to ask for its version.
+        SPMCommand.__init__(self, **inputs)
+
+    def _format_arg(self, opt: str, spec: Any, val: Any) -> Any:
+        value = super()._format_arg(opt, spec, val)
+        if spec.field == "channel":
+            # Nipype does not escape quotes, so the folder, which the user named, stays out of the batch.
+            value[0]["vols"] = np.array([Path(volume).name for volume in value[0]["vols"]], dtype=object)
+        return value
+
+    def _run_interface(self, runtime: Any) -> Any:
+        fit = Path(runtime.cwd, "fit.mat")
+        fit.unlink(missing_ok=True)
+        batch = self._make_matlab_command(self._parse_inputs(), postscript=_EXPORT_FIT)
+        runtime.stdout = run_script(self.inputs.matlab_cmd, batch, fit.parent)
+        if not fit.exists():
+            raise ScanError("SPM ended without an error, but did not finish its segmentation")
+        return runtime
+
+
+class _UnifiedSegmentationInputs(BaseInterfaceInputSpec):
+    head = in_file("the conformed scan")
+    pose = in_file("its pose")
+    brain = in_file("its masked brain")
+    spm_command = traits.Str(mandatory=True, desc="what starts the user's SPM12")
+
+
+class _UnifiedSegmentationOutputs(SegmentOutputs):
+    normalization = out_file("the warp to IXI549Space")
+
+
+class UnifiedSegmentation(Step):
+    input_spec, output_spec = _UnifiedSegmentationInputs, _UnifiedSegmentationOutputs
+
+    def compute(self, folder: Path) -> dict[str, Any]:
+        from adflow.engines.spm import read_results, write_head
+        from adflow.imaging.image import load_image, save_image
+        from adflow.imaging.pose import Pose
+
+        head, pose = load_image(self.inputs.head), Pose.load(self.inputs.pose)
+        batch = _Batch(
+            matlab_cmd=self.inputs.spm_command,
+            channel_files=[write_head(head, pose, folder)],
+            channel_info=(*_BIAS_MODEL, (True, False)),
+            write_deformation_fields=[False, True],
+        )
+        try:
+            batch.run(cwd=folder)
+        except FileNotFoundError as error:
+            raise ScanError("SPM ended without an error, but some of its images are missing") from error
+        result = read_results(head.grid, load_image(self.inputs.brain), pose, folder)
+        return {
+            "corrected": save_image(result.corrected, folder / "corrected.nii"),
+            "tissues": save_image(result.tissues, folder / "tissues.nii"),
+            "normalization": result.normalization.save(folder / "normalization.npz"),
+        }
