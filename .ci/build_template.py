@@ -18,7 +18,7 @@ from adflow.engines.fast.warp import fit_warp
 from adflow.imaging import template
 from adflow.imaging.image import Image, load_image, save_image
 from adflow.imaging.resample import blur, coarsen, resample
-from adflow.imaging.template import FIELD_GRID, NOT_GREY, TEMPLATE_DIR, TEMPLATE_GRID, region_indices
+from adflow.imaging.template import FIELD_GRID, MIXED, NOT_GREY, TEMPLATE_DIR, TEMPLATE_GRID, region_indices
 
 
 def save(name: str, image: Image) -> None:
@@ -75,10 +75,18 @@ def build_derived() -> None:
         return atlas.data[tuple(nearest)] * (distance <= reach_mm)
 
     grey, ventricles = (atlas.data > 0) & ~among(*NOT_GREY), among("Ventricle")
-    save("territories", atlas.with_data(np.stack([grown(grey, 3), grown(ventricles, 2)])))
+    mixed, nuclei = among(*MIXED), among("Hippocampus", "Amygdala", "Caudate", "Accumbens", "Forebrain")
+    nearest = np.where(mixed, atlas.data, grown(grey, 3))
+    save("territories", atlas.with_data(np.stack([nearest, grown(ventricles, 2)])))
+    # CerebrA's nuclei stray a voxel into white matter, so they are snapped to the template's own tissues.
+    _, wm, csf = template.load_priors().data
+    snapped = (grown(nuclei, 1.5) > 0) & (wm < 0.25) & (csf < 0.6)
+    is_cortex = (nearest > 0) & ~np.isin(nearest, atlas.data[mixed | nuclei])
+    extent = np.maximum((soft(snapped, 1) - 0.4) * 3 + 0.5, mixed | is_cortex)
+    save("extent", atlas.with_data(extent.clip(0, 1)))
     interior = soft((template.load_priors().data[1] > 0.7) | ventricles, 1.5) * 4
-    nuclei = 0.5 * soft(among("Thalamus", "Putamen", "Pallidum"), 1) + soft(among("Diencephalon"), 1)
-    anatomy = np.stack([soft(grey, 1.5), nuclei, interior]).clip(0, 1)
+    bright = 0.5 * soft(among("Thalamus", "Putamen", "Pallidum"), 1) + soft(among("Diencephalon"), 1)
+    anatomy = np.stack([soft(grey, 1.5), bright, interior]).clip(0, 1)
     save("anatomy", resample(atlas.with_data(anatomy), FIELD_GRID))
 
 

@@ -28,6 +28,16 @@ def world_to_unit(grid: Grid) -> np.ndarray:
     return voxel_to_unit(grid.shape) @ np.linalg.inv(grid.affine)
 
 
+def to_unit(points: torch.Tensor, grid: Grid) -> torch.Tensor:
+    """:func:`world_to_unit` applied to ``(n, 3)`` points."""
+    matrix = as_tensor(world_to_unit(grid)[:3])
+    return torch.addmm(matrix[:, 3], points, matrix[:, :3].T)
+
+
+def sample_at(image: Image, world_points: torch.Tensor, mode: str = "bilinear") -> np.ndarray:
+    return sample_image(image, to_unit(world_points, image.grid), mode)
+
+
 def sample_image(image: Image, points: torch.Tensor, mode: str = "bilinear") -> np.ndarray:
     """The image's values at ``points`` (see :func:`world_to_unit`)."""
     values = sample(as_tensor(image.data).view(-1, *image.grid.shape), points, mode)

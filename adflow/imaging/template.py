@@ -17,6 +17,9 @@ TEMPLATE_GRID = Grid.upright((161, 199, 171), (-80, -116, -80))
 NOT_GREY = ("Ventricle", "White Matter", "Brainstem", "Chiasm")
 """Words in the names of the regions that are not grey matter."""
 
+MIXED = ("Brainstem", "White Matter", "Chiasm", "Diencephalon", "Thalamus", "Pallidum", "Putamen")
+"""Words in the names of the regions that white matter counts towards."""
+
 FIELD_GRID = Grid.upright((81, 100, 86), (-80, -116, -80), 2)
 """The same box at 2 mm, for displacement fields."""
 
@@ -51,8 +54,14 @@ def load_atlas() -> Image:
 
 @cache
 def load_territories() -> Image:
-    """The atlas grown by a few mm. Channel 0 is the nearest grey region, and 1 the nearest ventricle."""
+    """The atlas grown by a few mm. Channel 0 is the nearest region of tissue, and 1 the nearest ventricle."""
     return load_image(TEMPLATE_DIR / "territories.nii.gz")
+
+
+@cache
+def load_extent() -> Image:
+    """How far a voxel belongs to its territory: 1 in the cortex's, and fading at the edge of a nucleus."""
+    return load_image(TEMPLATE_DIR / "extent.nii.gz")
 
 
 @cache

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from adflow.imaging.grid import Grid
 from adflow.imaging.image import Image
-from adflow.imaging.resample import regrid, sample_image, world_to_unit
+from adflow.imaging.resample import regrid, sample_at, sample_image, to_unit, world_to_unit
 from adflow.imaging.sampling import as_tensor, gradient, lattice, sample
 
 
@@ -32,10 +32,10 @@ class Warp:
 
     def to_template(self, image: Image, grid: Grid, mode: str = "bilinear") -> Image:
         """A native image on an upright grid in template space."""
-        to_unit = world_to_unit(image.grid) @ self.affine
+        matrix = world_to_unit(image.grid) @ self.affine
         shift = as_tensor(regrid(self.forward, grid).data)
-        points = lattice(grid.shape, to_unit @ grid.affine)
-        points.view(-1, 3).addmm_(shift.flatten(1).T, as_tensor(to_unit[:3, :3].T))
+        points = lattice(grid.shape, matrix @ grid.affine)
+        points.view(-1, 3).addmm_(shift.flatten(1).T, as_tensor(matrix[:3, :3].T))
         return Image(sample_image(image, points, mode), grid.affine)
 
     def to_native(
@@ -43,14 +43,20 @@ class Warp:
     ) -> Image:
         """A template-space image on a native grid; with the mask ``where``, only there and zero elsewhere."""
         inside = np.ones(grid.shape, bool) if where is None else where
-        aligned = lattice(grid.shape, np.linalg.solve(self.affine, grid.affine)).numpy()
-        points = torch.from_numpy(aligned.reshape(-1, 3).compress(inside.ravel(), axis=0))
-        shift = sample(as_tensor(self.inverse.data), _to_unit(points, self.inverse.grid), padding="border")
-        values = sample_image(image, _to_unit(points + shift.T, image.grid), mode)
+        values = sample_at(image, self.template_points(grid, inside), mode)
         data = np.zeros(image.data.shape[:-3] + grid.shape, np.float32)
         for channel, channel_values in zip(data.reshape(-1, *grid.shape), np.atleast_2d(values), strict=True):
             channel[inside] = channel_values
         return Image(data, grid.affine)
+
+    def template_points(self, grid: Grid, where: np.ndarray) -> Tensor:
+        """The ``(n, 3)`` template coordinates of the native voxels in the mask ``where``."""
+        aligned = lattice(grid.shape, np.linalg.solve(self.affine, grid.affine)).numpy()
+        points = torch.from_numpy(aligned.reshape(-1, 3).compress(where.ravel(), axis=0))
+        return (
+            points
+            + sample(as_tensor(self.inverse.data), to_unit(points, self.inverse.grid), padding="border").T
+        )
 
     def jacobian(self) -> Image:
         """Native volume per unit of template volume, on the fields' grid."""
@@ -67,11 +73,6 @@ class Warp:
     def load(cls, path: Path | str) -> "Warp":
         with np.load(path) as file:
             return cls(file["affine"], *(Image(field, file["grid"]) for field in file["fields"]))
-
-
-def _to_unit(points: Tensor, grid: Grid) -> Tensor:
-    matrix = as_tensor(world_to_unit(grid)[:3])
-    return torch.addmm(matrix[:, 3], points, matrix[:, :3].T)
 
 
 def determinant(field: Tensor) -> Tensor:
@@ -92,7 +93,7 @@ def invert(field: Image, tolerance_mm: float = 0.02, max_steps: int = 60) -> Ima
     open_points = torch.arange(len(inverse))
     for step in range(max_steps):
         guess = inverse[open_points]
-        miss = guess + sample(forward, _to_unit(start[open_points] + guess, field.grid), padding="border").T
+        miss = guess + sample(forward, to_unit(start[open_points] + guess, field.grid), padding="border").T
         # Full steps diverge where the field stretches more than twofold, so they shorten.
         inverse[open_points] = guess - miss * max(0.9**step, 0.3)
         open_points = open_points[miss.square().sum(1) > tolerance_mm**2]

@@ -4,6 +4,7 @@ Each step composes the field with a small, smooth update along the correlation's
 in voxels of the level in hand. The constants were chosen by the overlap of manual labels (docs/accuracy.md).
 """
 
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -17,11 +18,21 @@ from adflow.imaging.resample import blur, regrid, world_to_unit
 from adflow.imaging.sampling import as_tensor, gradient, lattice, sample, smooth
 from adflow.imaging.transforms import Warp, determinant
 
-_LEVELS = ((8, 12), (4, 12), (2, 8))
-"""Voxel size in mm, and steps."""
-_WINDOW_SIGMA = 0.9
-_UPDATE_SIGMA = 0.9
-_FIELD_SIGMA = 0.7
+
+@dataclass(frozen=True)
+class _Level:
+    spacing_mm: float
+    steps: int
+    update_sigma: float = 0.9
+    """Of the correlation's window too."""
+    field_sigma: float = 0.7
+
+
+_WHOLE_BRAIN = (_Level(8, 12), _Level(4, 12), _Level(2, 8))
+_TEMPORAL_LOBES = _Level(1, 8, update_sigma=1.5, field_sigma=0.85)
+_TEMPORAL_BOX = (slice(17, 64), slice(32, 62), slice(20, 50))
+"""Both medial temporal lobes on the field's grid: x ±46, y −52 to 6, z −40 to 18 mm."""
+_FADE_VOXELS = 3
 _STEP = 0.5
 _MOMENTUM = 0.5
 _NOISE_VARIANCE = 1e-3
@@ -34,13 +45,21 @@ def fit_warp(brain: Image, affine: np.ndarray, device: str = "cpu") -> Warp:
     """Register a brain whose white matter is near 1, starting from a template-to-native affine."""
     brain = brain.with_data(brain.data.clip(max=_BRIGHTEST))
     field = Image(np.zeros((3, 2, 2, 2), np.float32), np.eye(4))
-    for spacing, steps in _LEVELS:
-        fixed = _template_at(spacing)
-        moving = blur(brain, 0.4 * np.sqrt(np.maximum(spacing**2 - brain.grid.spacing**2, 0)))
-        start = as_tensor(regrid(field, fixed.grid).data / spacing, device)
-        found = _unfold(_descend(fixed, moving, affine, start, steps))
-        field = fixed.with_data(found.cpu().numpy() * spacing)
-    return Warp.from_forward(affine, field)
+    for level in _WHOLE_BRAIN:
+        field = _descend(_template_at(level.spacing_mm), brain, affine, field, level, device)
+        field = _unfold(field, device)
+    return Warp.from_forward(affine, _unfold(_refine_temporal_lobes(brain, affine, field, device), device))
+
+
+def _refine_temporal_lobes(brain: Image, affine: np.ndarray, field: Image, device: str) -> Image:
+    """A last level at full resolution where it matters most, faded into the field around it."""
+    part = field.crop(_TEMPORAL_BOX)
+    fixed = regrid(template.load_brain(), part.grid.with_spacing(_TEMPORAL_LOBES.spacing_mm))
+    refined = regrid(_descend(fixed, brain, affine, part, _TEMPORAL_LOBES, device), part.grid)
+    x, y, z = (np.minimum(np.arange(n), np.arange(n)[::-1]).clip(max=_FADE_VOXELS) for n in part.grid.shape)
+    data = field.data.copy()
+    data[(..., *_TEMPORAL_BOX)] += (refined.data - part.data) * np.einsum("i,j,k", x, y, z) / _FADE_VOXELS**3
+    return field.with_data(data)
 
 
 @cache
@@ -61,44 +80,51 @@ class _Puller:
         return sample(data, points.view(*field.shape[1:], 3), padding="border" if len(data) > 1 else "zeros")
 
 
-def _descend(fixed: Image, moving: Image, affine: np.ndarray, field: Tensor, steps: int) -> Tensor:
-    target, source = as_tensor(fixed.data, field.device), as_tensor(moving.data, field.device)[None]
+def _descend(
+    fixed: Image, brain: Image, affine: np.ndarray, start: Image, level: _Level, device: str
+) -> Image:
+    """Improve a field in mm. It comes back on the grid of ``fixed``."""
+    # The template is an average, and matches best a scan that is a little blurred itself.
+    moving = blur(brain, 0.4 * np.sqrt(np.maximum(max(level.spacing_mm, 2) ** 2 - brain.grid.spacing**2, 0)))
+    target, source = as_tensor(fixed.data, device), as_tensor(moving.data, device)[None]
+    field = as_tensor(regrid(start, fixed.grid).data / level.spacing_mm, device)
+    sigma = level.update_sigma
     pull_image = _Puller(moving.grid, fixed.grid, affine, field.device)
     pull_field = _Puller(fixed.grid, fixed.grid, np.eye(4), field.device)
-    target_mean, target_square = smooth(torch.stack([target, target**2]), _WINDOW_SIGMA)
+    target_mean, target_square = smooth(torch.stack([target, target**2]), sigma)
     target_variance = target_square - target_mean**2 + _NOISE_VARIANCE
     update = torch.zeros_like(field)
-    for _ in range(steps):
+    for _ in range(level.steps):
         (warped,) = pull_image(source, field)
-        force = _correlation_gradient(warped, target, target_mean, target_variance)
-        pull = smooth(gradient(warped).mul_(force), _UPDATE_SIGMA)
+        force = _correlation_gradient(warped, target, target_mean, target_variance, sigma)
+        pull = smooth(gradient(warped).mul_(force), sigma)
         # Strong pulls saturate at one step, so that faint edges move as well as sharp ones.
         size = pull.square().sum(0).sqrt_()
         size += size.flatten()[::37].quantile(0.95) + 1e-12
         update = update.mul_(_MOMENTUM).addcdiv_(pull, size, value=_STEP)
-        field = smooth(pull_field(field, update).add_(update), _FIELD_SIGMA)
-    return field
+        field = smooth(pull_field(field, update).add_(update), level.field_sigma)
+    return fixed.with_data(field.cpu().numpy() * level.spacing_mm)
 
 
 def _correlation_gradient(
-    warped: Tensor, target: Tensor, target_mean: Tensor, target_variance: Tensor
+    warped: Tensor, target: Tensor, target_mean: Tensor, target_variance: Tensor, sigma: float
 ) -> Tensor:
     """The derivative of the summed local correlations with respect to each voxel of ``warped``."""
-    mean, square, product = smooth(torch.stack([warped, warped**2, warped * target]), _WINDOW_SIGMA)
+    mean, square, product = smooth(torch.stack([warped, warped**2, warped * target]), sigma)
     variance = square - mean**2 + _NOISE_VARIANCE
     scale = (variance * target_variance).rsqrt_()
     slope = scale * (product - mean * target_mean) / variance
-    scale, slope, offset = smooth(
-        torch.stack([scale, slope, slope * mean - scale * target_mean]), _WINDOW_SIGMA
-    )
+    scale, slope, offset = smooth(torch.stack([scale, slope, slope * mean - scale * target_mean]), sigma)
     return scale * target - slope * warped + offset
 
 
-def _unfold(field: Tensor, max_steps: int = 40) -> Tensor:
+def _unfold(in_mm: Image, device: str, max_steps: int = 40) -> Image:
     """Smooth the field where it comes close to folding, until it no longer does."""
+    spacing = float(in_mm.grid.spacing[0])
+    field = as_tensor(in_mm.data / spacing, device)
     for _ in range(max_steps):
         tight = determinant(field) < _LEAST_JACOBIAN
         if not tight.any():
             break
         field = field.lerp(smooth(field, 1.5), smooth(tight.float(), 1.5).mul_(30).clamp_(max=1))
-    return field
+    return in_mm.with_data(field.cpu().numpy() * spacing)
