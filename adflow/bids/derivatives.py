@@ -109,14 +109,28 @@ def publish(
     return scan.path(out_dir, names.QC)
 
 
-def publish_predictions(out_dir: Path, scan: Scan, rows: list[dict[str, Any]], fingerprint: str) -> Path:
-    """Write a row for each model. Rows of models that an earlier run used, and this one did not, stay."""
+def publish_predictions(
+    out_dir: Path, scan: Scan, rows: list[dict[str, Any]], about: dict[str, Any], fingerprint: str
+) -> Path:
+    """Write a row for each model, and in the sidecar what ``about`` says of it under its name.
+
+    Rows of models that an earlier run used, and this one did not, stay.
+    """
     table, models = scan.path(out_dir, names.PREDICTIONS), {row["model"] for row in rows}
     earlier = [row for row in read_tsv(table) if row["model"] not in models] if table.exists() else []
-    scan.path(out_dir, names.sidecar(names.PREDICTIONS)).unlink(missing_ok=True)
+    described = {"Models": described_models(out_dir, scan) | about}
+    write_json(scan.path(out_dir, names.sidecar(names.PREDICTIONS)), described)  # no longer finished
     write_tsv(table, rows + earlier)
-    _mark_finished(out_dir, scan, names.PREDICTIONS, fingerprint, {})
+    _mark_finished(out_dir, scan, names.PREDICTIONS, fingerprint, described)
     return table
+
+
+def described_models(out_dir: Path, scan: Scan) -> dict[str, Any]:
+    """What the sidecar of a scan's predictions records of each model; nothing if it cannot be read."""
+    try:
+        return dict(read_json(scan.path(out_dir, names.sidecar(names.PREDICTIONS)))["Models"])
+    except (OSError, ValueError, LookupError, TypeError):
+        return {}
 
 
 def _retract(out_dir: Path, scan: Scan) -> None:

@@ -47,7 +47,7 @@ class _ClassifyInputs(_ScanInputs, OnDevice):
 
 
 class _ClassifyOutputs(TraitedSpec):
-    prediction = traits.Dict(desc="the model's row of the predictions table")
+    prediction = traits.Dict(desc="the model's `row` of the predictions table, and facts `about` it")
 
 
 class Classify(Step):
@@ -57,14 +57,16 @@ class Classify(Step):
     def compute(self, folder: Path) -> dict[str, Any]:
         from adflow.models.folder import read_model
         from adflow.models.predict import classify_scan
+        from adflow.reports.predictions import describe_model
 
         given = self.inputs
         scan, model = raw.scan_of(Path(given.source)), Path(given.model)
-        age, sex = age_and_sex(Path(given.bids_dir), scan) if read_model(model).covariates else (None, None)
+        info = read_model(model)
+        age, sex = age_and_sex(Path(given.bids_dir), scan) if info.covariates else (None, None)
         row = classify_scan(
             Path(given.out_dir), scan, model, age=age, sex=sex, device=given.device, saliency=given.saliency
         )
-        return {"prediction": row}
+        return {"prediction": {"row": row, "about": describe_model(info)}}
 
 
 class _WritePredictionsInputs(_ScanInputs):
@@ -81,7 +83,6 @@ class WritePredictions(Step):
 
     def compute(self, folder: Path) -> dict[str, Any]:
         out_dir, scan = Path(self.inputs.out_dir), raw.scan_of(Path(self.inputs.source))
-        table = derivatives.publish_predictions(
-            out_dir, scan, self.inputs.predictions, self.inputs.fingerprint
-        )
-        return {"table": table}
+        rows = [item["row"] for item in self.inputs.predictions]
+        about = {item["row"]["model"]: item["about"] for item in self.inputs.predictions}
+        return {"table": derivatives.publish_predictions(out_dir, scan, rows, about, self.inputs.fingerprint)}

@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
@@ -19,6 +19,7 @@ from adflow.engines.spm_program import require_spm
 from adflow.errors import AdflowError
 from adflow.files import write_text
 from adflow.models.folder import check_models
+from adflow.reports.pending import PendingReports
 from adflow.workflows import execute
 from adflow.workflows.progress import Progress, without_folders
 from adflow.workflows.resources import allocated_gb, count_workers
@@ -94,16 +95,18 @@ class _Run:
         self._idle: SimpleQueue[Worker] = SimpleQueue()
 
     def all(self, found: Found) -> list[Outcome]:
-        refused = [self._failed(name, cause) for name, cause in found.refused.items()]
+        reports = PendingReports(self._settings.out_dir, found)
         workers = self._workers[: max(len(found.files), 1)]
         threads = min(
             self._settings.omp_nthreads or self._settings.nprocs // len(workers), self._settings.nprocs
         )
         for worker in workers:
             self._idle.put(worker)
+        refused = [self._report(reports, self._failed(*item)) for item in found.refused.items()]
         pool = ThreadPoolExecutor(len(workers))
         try:
-            return refused + list(pool.map(lambda source: self._one(source, threads), found.files))
+            ended = pool.map(lambda source: self._report(reports, self._one(source, threads)), found.files)
+            return refused + list(ended)
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
@@ -131,6 +134,18 @@ class _Run:
         found = [f"QC {qc['verdict']}{reasons}", *(_prediction(row, with_number=True) for row in rows), took]
         self._progress.step(f"{scan.name}: {'; '.join(found)}", important=qc["verdict"] == "fail")
         return Outcome(source.name, None, qc["verdict"], tuple(map(_prediction, rows)), skipped=not job)
+
+    def _report(self, reports: PendingReports, outcome: Outcome) -> Outcome:
+        """Write the participant's report if this was their last scan, which fails if the report does."""
+        worker = self._idle.get()
+        try:
+            cause = reports.ended(outcome.name, worker.call)
+        finally:
+            self._idle.put(worker)
+        if cause is None:
+            return outcome
+        self._progress.say(f"{outcome.name}: {cause}")
+        return replace(outcome, error="; ".join(filter(None, [outcome.error, cause])))
 
     def _failed(self, name: str, cause: str) -> Outcome:
         self._progress.step(f"{name} was not processed: {cause}", important=True)

@@ -1,0 +1,73 @@
+"""A scan's predictions, each with what its sidecar records of the model."""
+
+import glob
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from adflow.bids.derivatives import described_models
+from adflow.bids.tsv import MISSING
+from adflow.models.folder import MODEL, ModelInfo, bids_label
+from adflow.reports.methods import markdown
+from adflow.reports.results import Result, probabilities
+
+_STATUSES = {
+    "failed_qc": "the scan failed quality control",
+    "missing_age": "the model needs the person's age",
+    "missing_sex": "the model needs the person's sex",
+    "out_of_range": "the image or the person's age lies outside what the model was trained on",
+    "missing_input": "the image that the model reads is missing",
+    "unusable_input": "the image that the model reads is damaged or empty",
+    "not_covered": "the image does not cover the part of the brain that the model reads",
+}
+
+
+@dataclass(frozen=True)
+class Prediction:
+    model: str
+    predicted: str | None
+    why_not: str
+    probabilities: dict[str, float]
+    spread: float | None
+    in_training: bool
+    about: dict[str, Any]
+    """From :func:`describe_model`, with the notes as HTML. Empty if the sidecar lacks it."""
+    saliency: Path | None
+
+
+def describe_model(info: ModelInfo) -> dict[str, Any]:
+    """What a reader needs to judge a prediction without the model's folder at hand."""
+    score = next((score for score in info.performance if score.method == MODEL), None)
+    return {
+        "Description": info.recipe.description,
+        "Notes": info.recipe.notes,
+        "Classes": list(info.classes),
+        "Threshold": info.decisions[MODEL].threshold,
+        "TrainedOn": info.dataset,
+        "People": info.people,
+        "AgeRange": info.age_range and list(info.age_range),
+        "ShuffledLabels": info.recipe.cohort.shuffle_labels,
+        "Performance": score and score.model_dump(exclude={"method"}),
+    }
+
+
+def read_predictions(out_dir: Path, result: Result) -> list[Prediction]:
+    scan, described = result.scan, described_models(out_dir, result.scan)
+    found = []
+    for row in result.predictions:
+        model, status, about = row["model"], row["status"], described.get(row["model"])
+        label = f"label-{bids_label(row['predicted'])}_desc-{bids_label(model)}"
+        maps = (out_dir / scan.folder).glob(f"{glob.escape(scan.name)}_space-*_{label}_saliency.nii.gz")
+        found.append(
+            Prediction(
+                model=model,
+                predicted=row["predicted"] if status == "ok" else None,
+                why_not=_STATUSES.get(status, status.replace("_", " ")),
+                probabilities=probabilities(row),
+                spread=None if row.get("spread", MISSING) == MISSING else float(row["spread"]),
+                in_training=row.get("in_training") == "yes",
+                about=about | {"Notes": markdown(about["Notes"])} if about else {},
+                saliency=min(maps, default=None) if status == "ok" else None,
+            )
+        )
+    return found

@@ -1,0 +1,155 @@
+"""Slices through images, as pictures and outlines that ``templates/slices.html`` stacks in SVG.
+
+Every slice is upright and seen as in a mirror: the person's left is on the left.
+"""
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import contourpy
+import nibabel as nib
+import numpy as np
+import PIL.Image
+from isal import igzip
+from nibabel.affines import apply_affine
+from scipy import ndimage
+
+from adflow.errors import ScanError
+from adflow.imaging.grid import Grid
+
+_IN_PLANE = ((1, 2), (0, 2), (0, 1))
+"""For a sagittal, a coronal and an axial plane: the world axes that run to the right, and up."""
+_LEAST_POINTS = 10
+"""Shorter outlines are specks."""
+_GAMMA = 1.4
+"""Darkens grey matter, so that its borders and the overlays stand out."""
+_HEAT = np.array([(200, 20, 0), (255, 140, 0), (255, 255, 120)])
+
+
+@dataclass(frozen=True)
+class Plane:
+    """A rectangle of 1 mm pixels in a template's space."""
+
+    axis: int
+    position: int
+    center: tuple[int, int, int] = (0, -17, 8)
+    size: tuple[int, int] = (190, 190)
+
+    @property
+    def name(self) -> str:
+        return f"{'xyz'[self.axis]} = {self.position}".replace("-", "−")
+
+    @property
+    def sides(self) -> str:
+        return "LR" if self.axis else "PA"
+
+    def points(self) -> np.ndarray:
+        """World coordinates as ``(row, column, 3)``, the top row first."""
+        (right, up), (width, height) = _IN_PLANE[self.axis], self.size
+        points = np.full((height, width, 3), float(self.position))
+        points[..., right] = self.center[right] - width // 2 + np.arange(width)
+        points[..., up] = self.center[up] + height // 2 - np.arange(height)[:, None]
+        return points
+
+
+WHOLE_BRAIN = (
+    *(Plane(0, x) for x in (-26, 5)),
+    *(Plane(1, y) for y in (-60, -22, 12)),
+    *(Plane(2, z) for z in (-16, 12, 42)),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Volume:
+    """An image as it is stored. Converting and reordering all voxels would cost more than a report does."""
+
+    stored: np.ndarray
+    slope: float
+    affine: np.ndarray
+
+    @classmethod
+    def open(cls, path: Path, to_image: np.ndarray | None = None) -> "Volume":
+        """``to_image`` takes the world points of the planes that will be cut to the image's."""
+        try:
+            nifti = nib.Nifti1Image.from_bytes(igzip.decompress(path.read_bytes()))
+            proxy: nib.arrayproxy.ArrayProxy = nifti.dataobj  # type: ignore[assignment]
+            stored = proxy.get_unscaled()
+        except Exception:  # gzip, isal and nibabel have no error in common.
+            raise ScanError(f"{path.name} is missing or damaged; process its scan with --overwrite") from None
+        affine = nifti.affine if to_image is None else np.linalg.solve(to_image, nifti.affine)
+        return cls(stored, float(proxy.slope), affine)
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(self.stored.shape, self.affine)
+
+    def cut(self, plane: Plane, order: int = 1) -> np.ndarray:
+        """Values in the plane: linearly interpolated, or with order 0 the nearest voxel's."""
+        voxels = apply_affine(np.linalg.inv(self.affine), plane.points()).transpose(2, 0, 1).round(3)
+        return self.slope * ndimage.map_coordinates(self.stored, voxels, np.float32, order)
+
+
+@dataclass(frozen=True)
+class Panel:
+    plane: Plane
+    picture: str
+    overlay: str = ""
+    """Like ``picture``, a data URI."""
+    outlines: Mapping[str, str] = field(default_factory=dict)
+    """SVG paths by their CSS class."""
+
+
+@dataclass(frozen=True)
+class Figure:
+    title: str
+    caption: str
+    panels: Sequence[Panel]
+
+
+def greys(slices: Sequence[np.ndarray], white: float | None = None) -> list[str]:
+    """Pictures on one scale, which by default ends just above the brain's bright voxels."""
+    white = white or 1.12 * peak(slices, 99)
+    levels = (255 * (values / white).clip(0, 1) ** _GAMMA for values in slices)
+    return [_uri(PIL.Image.fromarray(level.astype(np.uint8)), "jpeg", quality=88) for level in levels]
+
+
+def peak(slices: Sequence[np.ndarray], percentile: float) -> float:
+    """A percentile of the positive values."""
+    positive = np.concatenate([values[values > 0] for values in slices])
+    return float(np.percentile(positive, percentile)) if positive.size else 1.0
+
+
+def tint(labels: np.ndarray, colours: Sequence[Sequence[int]]) -> str:
+    """An overlay with an RGBA colour for each label from 1 up. Label 0 is clear."""
+    picture = PIL.Image.fromarray(labels.astype(np.uint8))
+    picture.putpalette(bytes(4) + np.array(colours, np.uint8).tobytes(), "RGBA")
+    return _uri(picture, "png", compress_level=3)
+
+
+def heat(strength: np.ndarray) -> str:
+    """An overlay that runs from clear at 0, through red, to yellow at 1."""
+    steps = np.linspace(0, 1, 32)
+    channels = [np.interp(steps, (0.4, 0.7, 1), channel) for channel in _HEAT.T]
+    colours = np.column_stack([*channels, np.interp(steps, (0.3, 1), (0, 230))])
+    return tint(np.rint(strength.clip(0, 1) * len(steps)), colours.astype(int).tolist())
+
+
+def outline(inside: np.ndarray) -> str:
+    """The border of a mask as an SVG path, in tenths of a pixel."""
+    smooth = ndimage.gaussian_filter(inside.astype(np.float32), 0.7)
+    paths = []
+    for line in contourpy.contour_generator(z=smooth, line_type="Separate").lines(0.5):
+        if len(line) >= _LEAST_POINTS:
+            points = np.rint(10 * np.asarray(line) + 5).astype(int)
+            steps = " ".join(map(str, np.diff(points, axis=0).ravel().tolist()))
+            paths.append(f"M{points[0, 0]} {points[0, 1]}l{steps}")
+    return "".join(paths)
+
+
+def _uri(picture: PIL.Image.Image, kind: str, **options: int) -> str:
+    content = io.BytesIO()
+    picture.save(content, kind, **options)
+    return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
