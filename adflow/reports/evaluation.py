@@ -7,48 +7,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import matplotlib
 import pandas as pd
 from matplotlib.figure import Figure
 
-from adflow.files import write_text
 from adflow.imaging.image import load_image
 from adflow.learning.metrics import ALL, MEASURES, POOLED
 from adflow.learning.results import PAGE, Results
 from adflow.learning.scoring import TEST
 from adflow.models.folder import MODEL
 from adflow.reports import evaluation_figures as figures
+from adflow.reports.page import write_page
 
 _REGIONS_SHOWN = 8
-
-_TEMPLATE = """<!doctype html>
-<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
-<title>Evaluation on {{ dataset }}</title>
-<style>
-body { font: 15px/1.45 system-ui, sans-serif; color: #1c2430 }
-body { max-width: 72rem; margin: 2rem auto; padding: 0 1rem }
-h2 { border-bottom: 2px solid #1c2430; margin-top: 2.5rem }
-h3 { margin: 2rem 0 0 } p { color: #4a5568; margin: .3rem 0 }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums; white-space: nowrap }
-th, td { padding: .2rem .7rem; text-align: left; border-bottom: 1px solid #dde2e8 }
-div { overflow: auto; max-height: 42rem } th { position: sticky; top: 0; background: #eef1f5 }
-img { max-width: 100% }
-</style>
-<h1>Evaluation on {{ dataset }}</h1>
-<p>For research, not for diagnosis. Intervals are 95%. The TSV files beside this page hold every number.</p>
-{% for name, model in models.items() %}
-<h2>{{ name }}</h2>
-<p>Classes: {{ model.classes | join(", ") }}. Trained on {{ model.trained_on }}.</p>
-{% for part in parts[name] %}<h3>{{ part.title }}</h3><p>{{ part.note }}</p>
-{% if part.png %}<img alt="{{ part.title }}" src="data:image/png;base64,{{ part.png }}">{% endif %}
-{% if part.rows %}<div><table>
-<tr>{% for column in part.rows[0] %}<th>{{ column | replace("_", " ") }}{% endfor %}
-{% for row in part.rows %}<tr>{% for cell in row.values() %}<td>{{ cell }}{% endfor %}
-{% endfor %}</table></div>{% endif %}
-{% endfor %}{% endfor %}
-</html>
-"""
 
 
 @dataclass(frozen=True)
@@ -66,9 +37,8 @@ def write_evaluation_page(results: Results) -> Path:
             name: [p for p in (*_scores(results, name), *_details(results, name)) if p.rows or p.png]
             for name in results.models
         }
-    template = jinja2.Template(_TEMPLATE, autoescape=True)
-    return write_text(
-        results.folder / PAGE, template.render(dataset=results.dataset, models=results.models, parts=parts)
+    return write_page(
+        results.folder / PAGE, "evaluation.html", dataset=results.dataset, models=results.models, parts=parts
     )
 
 
