@@ -27,6 +27,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     os.environ.update(_PROCESS_ENVIRONMENT)
     try:
+        if arguments.analysis_level == "group":
+            from adflow.workflows.group import run_group
+
+            run_group(_settings(arguments))
+            return 0
         from adflow.workflows.participant import run_participants
 
         return int(any(outcome.error for outcome in run_participants(_settings(arguments))))
@@ -58,6 +63,9 @@ def _settings(arguments: Namespace) -> Settings:
         plugin_file=arguments.use_plugin,
         overwrite=arguments.overwrite,
         dry_run=arguments.dry_run,
+        labels=arguments.labels,
+        label_column=arguments.label_column,
+        covariates=tuple(arguments.covariates),
     )
 
 

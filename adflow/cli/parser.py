@@ -18,11 +18,14 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("bids_dir", type=Path, metavar="BIDS_DIR", help="the raw BIDS dataset; only read")
     parser.add_argument("out_dir", type=Path, metavar="OUT_DIR", help="the folder for the derivatives")
-    parser.add_argument("analysis_level", choices=("participant",), help="the stage to run")
+    parser.add_argument(
+        "analysis_level", choices=("participant", "group"), help="process the scans, or gather their results"
+    )
     parser.add_argument("--version", action="version", version=f"adflow {__version__}")
     _selection(parser.add_argument_group("which scans"))
     _method(parser.add_argument_group("method"))
     _resources(parser.add_argument_group("running"))
+    _group(parser.add_argument_group("group level"))
     return parser
 
 
@@ -83,6 +86,20 @@ def _resources(group: Any) -> None:
     add_option(
         group, "dry-run", action="store_true", help="list the scans and write only the methods and graph"
     )
+
+
+def _group(group: Any) -> None:
+    add_option(group, "label-column", metavar="COLUMN", help="compare grey matter by this column (VBM)")
+    add_option(
+        group,
+        "covariates",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="COLUMN",
+        help="what to adjust that for, beyond age, sex and intracranial volume",
+    )
+    add_option(group, "labels", type=Path, metavar="TABLE", help="the columns' table (default: BIDS_DIR's)")
 
 
 def add_option(parser: Any, name: str, *short: str, **settings: Any) -> None:

@@ -57,7 +57,7 @@ def read_result(out_dir: Path, scan: Scan) -> Result:
         if note.exists():
             return Result(scan, ERROR, note.read_text(encoding="utf-8").strip())
         if not scan.path(out_dir, names.QC).exists():
-            return Result(scan, NOT_RUN, "it has not been processed, or its job was interrupted")
+            return Result(scan, NOT_RUN, "not processed, or interrupted")
         (qc,) = read_tsv(scan.path(out_dir, names.QC))
         verdict, reasons = VERDICTS[VERDICTS.index(qc.pop("verdict"))], qc.pop("reasons")
         regions = read_tsv(scan.path(out_dir, names.REGION_VOLUMES))

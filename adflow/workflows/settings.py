@@ -26,6 +26,9 @@ class Settings:
     plugin_file: Path | None = None
     overwrite: bool = False
     dry_run: bool = False
+    labels: Path | None = None
+    label_column: str | None = None
+    covariates: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

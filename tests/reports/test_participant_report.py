@@ -1,0 +1,184 @@
+import base64
+import io
+import os
+import re
+import shutil
+
+import numpy as np
+import PIL.Image
+import pytest
+from nibabel.affines import from_matvec
+from scipy.spatial.transform import Rotation
+
+from adflow.bids import derivatives, names
+from adflow.bids.names import Scan
+from adflow.bids.raw import Found
+from adflow.bids.tsv import read_tsv, write_tsv
+from adflow.files import write_text
+from adflow.imaging import itk
+from adflow.imaging.grid import MNI_GRID, MTL_GRID
+from adflow.imaging.image import Image, save_image
+from adflow.imaging.transforms import Warp
+from adflow.models.folder import BUNDLED, MODEL, read_model, resolve_model
+from adflow.reports.pending import PendingReports, Report
+from adflow.reports.scan_figures import ScanFigures, _read_affine
+from tests.datasets import adflow
+from tests.reports.browser import ask
+
+
+@pytest.fixture
+def out(demo_run, tmp_path):
+    """A copy to change. Its files are links, which adflow replaces and never writes into."""
+    return shutil.copytree(demo_run.out, tmp_path / "out", copy_function=os.link)
+
+
+def clone(demo_run, out, name):
+    scan = Scan(name)
+    (out / scan.folder).mkdir(parents=True, exist_ok=True)
+    for file in (demo_run.out / demo_run.scan.folder).iterdir():
+        os.link(file, scan.path(out, file.name.removeprefix(f"{demo_run.scan.name}_")))
+    return scan
+
+
+def page(out, participant, refused=None):
+    report = Report(out, participant, refused or {})
+    report.write()
+    return report.path.read_text()
+
+
+def pixels(uri):
+    return np.asarray(PIL.Image.open(io.BytesIO(base64.b64decode(uri.split(",")[1]))), float)
+
+
+def test_the_demo_report_in_a_browser(demo_run, tmp_path):
+    file = demo_run.out / "sub-colin27.html"
+    seen = ask(
+        file,
+        """const line = document.querySelector("path.hippocampus"), shown = line.checkVisibility();
+        document.querySelector("figure input").click();
+        return {
+            cards: all(".card").map((card) => card.innerText), titles: texts("figure h3"), shown,
+            hidden: line.getClientRects().length == 0, rows: all("tr").map((row) => row.innerText),
+            marks: all("svg").map((svg) => [...svg.querySelectorAll("text")].map((t) => t.textContent)),
+            methods: texts("ol li"),
+        }""",
+        tmp_path,
+    )
+    (row,) = read_tsv(demo_run.path(names.PREDICTIONS))
+    (score,) = [s for s in read_model(resolve_model(BUNDLED)).performance if s.method == MODEL][:1]
+    quality, prediction, accuracy = seen["cards"]
+    assert demo_run.qc["verdict"] in quality
+    assert f"AD\n{float(row['p_AD']):.2f}" in prediction
+    assert f"AUC {score.auc:.2f} (95% interval {score.auc_low:.2f} to {score.auc_high:.2f}" in accuracy
+    assert seen["titles"][:5] == [
+        f"Saliency of {BUNDLED}",
+        "Hippocampus",
+        "Brain mask",
+        "Tissues",
+        "Registration",
+    ]
+    assert seen["shown"] and seen["hidden"]
+    assert all(marks[:2] == (["P", "A"] if "x" in marks[2] else ["L", "R"]) for marks in seen["marks"])
+    regions = {row["index"]: float(row["volume_ml"]) for row in read_tsv(demo_run.path(names.REGION_VOLUMES))}
+    left, right, icv = regions["99"], regions["48"], float(demo_run.qc["icv_ml"])
+    both = f"{left + right:.2f}\t{100 * (left + right) / icv:.3f}"
+    assert f"Hippocampus\t{left:.2f}\t{right:.2f}\t{both}" in seen["rows"]
+    assert any(reference.startswith("Bae et al. (2020)") for reference in seen["methods"])
+    assert file.stat().st_size < 3e6
+    assert not [text for text in (str(demo_run.out), str(demo_run.bids), "[@") if text in file.read_text()]
+
+
+def test_a_head_on_its_side_is_drawn_upright_with_left_on_the_left(demo_run, out):
+    scan, turn = demo_run.scan, from_matvec(Rotation.from_euler("y", 90, True).as_matrix(), [300, 0, 0])
+    upright = ScanFigures(out, scan, names.MNI).hippocampus().panels
+    brain, regions = demo_run.image(names.PREPROC_T1W), demo_run.image(names.REGIONS)
+    left_only = regions.data.astype(np.uint8) * (regions.data == 99)
+    save_image(Image(brain.data, turn @ brain.affine), scan.path(out, names.PREPROC_T1W))
+    save_image(Image(left_only, turn @ brain.affine), scan.path(out, names.REGIONS))
+    transform, still = (
+        scan.path(out, names.transform("T1w", names.MNI)),
+        Image(np.zeros((3, 2, 2, 2)), np.eye(4)),
+    )
+    affine = turn @ _read_affine(transform)
+    transform.unlink()
+    itk.write_to_template(Warp(affine, still, still), transform)
+    for before, after in zip(upright, ScanFigures(out, scan, names.MNI).hippocampus().panels, strict=True):
+        assert np.abs(pixels(before.picture) - pixels(after.picture)).mean() < 1
+    starts = [int(x) / 10 for x in re.findall(r"M(\d+)", after.outlines["hippocampus"])]
+    assert starts and max(starts) < after.plane.size[0] / 2
+
+
+@pytest.mark.parametrize(("space", "grid"), [("MNIrigid", MTL_GRID), (names.MNI, MNI_GRID)])
+def test_saliency_is_drawn_where_it_lies_in_the_models_own_space(demo_run, out, space, grid):
+    grid = grid.with_spacing(2)
+    data = np.zeros(grid.shape, np.float32)
+    data[: grid.shape[0] // 2 - 3, :, grid.shape[2] // 2 + 6 :] = 1  # left, and above z = 20
+    file = save_image(Image(data, grid.affine), demo_run.scan.path(out, f"space-{space}_saliency.nii.gz"))
+    panels = ScanFigures(out, demo_run.scan, names.MNI).saliency(file, "").panels
+    coronal = next(panel for panel in panels if panel.plane.axis == 1)
+    rows, columns = np.nonzero(pixels(coronal.overlay))
+    assert rows.size and max(rows.max(), columns.max()) < coronal.plane.size[0] / 2
+    assert pixels(coronal.picture).max() > 150
+
+
+def test_sessions_are_compared_in_order_without_those_that_failed(demo_run, out):
+    _, later, failed = (clone(demo_run, out, f"sub-a_ses-{session}") for session in (2, 10, 11))
+    regions = read_tsv(later.path(out, names.REGION_VOLUMES))
+    shrunk = [row | {"volume_ml": 0.9 * float(row["volume_ml"])} for row in regions]
+    write_tsv(later.path(out, names.REGION_VOLUMES), shrunk)
+    write_tsv(failed.path(out, names.QC), [demo_run.qc | {"verdict": "fail", "reasons": "too <i>noisy"}])
+    write_tsv(
+        failed.path(out, names.PREDICTIONS), [{"model": "<b>", "status": "failed_qc", "predicted": None}]
+    )
+    write_text(derivatives.error_note(out, Scan("sub-a_ses-12")), "<script>cut short\n")
+    write_text(derivatives.error_note(out, Scan("sub-ab")), "another person's error\n")
+    text = page(out, "sub-a", {"sub-a_desc-x_T1w.nii": "a derivative"})
+    change = text.split('id="change"')[1]
+    assert re.findall(r"<th>(ses-\d+)", change) == ["ses-2", "ses-10"]
+    assert "(−10.0%)" in change.split("Hippocampus")[1].split("<tr>")[0]
+    expected = ("too &lt;i&gt;noisy", "the scan failed quality control", "&lt;script&gt;cut", "a derivative")
+    assert not [part for part in expected if part not in text]
+    assert not [part for part in ("<script", "<b>", "<i>", "another person") if part in text]
+
+
+def test_a_later_model_keeps_an_earlier_ones_accuracy(demo_run, out):
+    derivatives.publish_predictions(
+        out, demo_run.scan, [{"model": "other", "status": "missing_age", "predicted": None}], {}, "1"
+    )
+    text = page(out, "sub-colin27")
+    assert "Measured accuracy" in text and "needs the person&#39;s age" in text
+
+
+def test_a_report_is_written_after_the_last_scan_and_only_if_results_changed(demo_run, out):
+    scans = [clone(demo_run, out, f"sub-a_run-{run}") for run in (1, 2)]
+    files = [scan.folder / f"{scan.name}_T1w.nii" for scan in scans]
+
+    def run():
+        reports, written = PendingReports(out, Found(files)), []
+        for file in files:
+            assert reports.ended(file.name, lambda write, file=file: written.append((file, write()))) is None
+        return [file for file, _ in written]
+
+    assert run() == files[1:]
+    assert run() == []
+    write_tsv(scans[0].path(out, names.QC), [demo_run.qc | {"verdict": "warn"}])
+    assert run() == files[1:]
+
+
+def test_a_damaged_image_is_named(demo_run, out):
+    write_text(demo_run.scan.path(out, names.REGIONS), "not an image")
+    (out / "sub-colin27.html").unlink()
+    source = demo_run.scan.folder / "sub-colin27_T1w.nii.gz"
+    cause = PendingReports(out, Found([source])).ended(source.name, lambda write: write())
+    assert f"sub-colin27_{names.REGIONS} is missing or damaged" in cause
+
+
+def test_the_command_reports_failed_scans_and_names_a_report_that_it_cannot_write(demo_run, out, tmp_path):
+    bids = shutil.copytree(demo_run.bids, tmp_path / "bids")
+    write_text(Scan("sub-empty").path(bids, "T1w.nii.gz"), "")
+    (out / "sub-colin27.html").unlink()
+    (out / "sub-colin27.html").mkdir()
+    done = adflow(bids, out, "participant", "--nprocs", "1")
+    assert done.returncode == 1
+    assert "the report sub-colin27.html was not written" in done.stdout
+    assert "the file is empty" in (out / "sub-empty.html").read_text()
