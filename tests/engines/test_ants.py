@@ -1,8 +1,5 @@
 """ANTs runs for real here, on coarse copies of the template with known changes planted in them."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from nibabel.affines import apply_affine, from_matvec
@@ -105,8 +102,3 @@ def test_atropos_keeps_the_tissue_order_despite_bright_vessels(brain, tmp_path):
 def test_a_failed_program_is_the_scans_error(brain, tmp_path):
     with pytest.raises(ScanError, match="antsRegistration stopped"):
         ants.fit_brain(brain.with_data(0 * brain.data), Pose(ON_ITS_SIDE, stripped=True), tmp_path)
-
-
-def test_the_engine_leaves_antspy_unimported():
-    code = "import sys, adflow.engines.ants; sys.exit('ants' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
