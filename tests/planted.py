@@ -37,9 +37,9 @@ def enclosing_ellipsoid(mask):
 
 def atrophy_in_skull(head, mask, factor):
     """Scale the brain's volume by ``factor`` inside an unchanged skull, and fill the gap with CSF."""
-    inside = mask.data > 0.5
+    inside = ndimage.binary_fill_holes(ndimage.binary_closing(mask.data > 0.5, iterations=4))
     center, scale = np.argwhere(inside).mean(0), factor ** (-1 / 3)
-    filled = np.where(inside, head.data, np.quantile(head.data[inside], 0.05))
+    filled = np.where(inside, head.data, np.quantile(head.data[inside], 0.02))
     smaller = ndimage.affine_transform(filled, [scale] * 3, center * (1 - scale), order=1, mode="nearest")
     return head.with_data(np.where(inside, smaller, head.data).astype(np.float32))
 
@@ -47,3 +47,23 @@ def atrophy_in_skull(head, mask, factor):
 def rigid_motion(degrees, shift_mm):
     """A rigid matrix from a rotation vector in degrees and a shift."""
     return from_matvec(Rotation.from_rotvec(degrees, degrees=True).as_matrix(), np.array(shift_mm, float))
+
+
+def hippocampal_atrophy(image, hippocampi, csf, factor):
+    """Shrink each hippocampus (a list of masks) to ``factor`` of its volume, and widen its temporal horn.
+
+    The room that it gives up above and to the side, where the horn lies, takes the intensity ``csf``.
+    Below and towards the midline the neighbouring tissue follows it.
+    """
+    middle = np.mean([enclosing_ellipsoid(mask)[0] for mask in hippocampi], 0)
+    points = apply_affine(image.affine, np.moveaxis(np.indices(image.grid.shape), 0, -1))
+    for mask in hippocampi:
+        center, axes = enclosing_ellipsoid(mask)
+        before = mask.with_data(mask.data.astype(np.float32))
+        room = (before.data - shrink(before, center, axes, factor, order=1).data).clip(0, 1)
+        length = np.linalg.svd(axes)[0][:, 0]
+        towards_horn = np.array([np.sign(center[0] - middle[0]), 0, 1])
+        room *= (points - center) @ (towards_horn - length * (towards_horn @ length)) > 0
+        image = shrink(image, center, axes, factor)
+        image = image.with_data((image.data * (1 - room) + csf * room).astype(np.float32))
+    return image

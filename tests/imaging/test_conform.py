@@ -1,0 +1,147 @@
+import gzip
+import itertools
+
+import nibabel as nib
+import numpy as np
+import pytest
+
+from adflow.errors import ScanError
+from adflow.imaging.conform import conform
+from adflow.imaging.image import Image
+from adflow.imaging.resample import resample
+from tests.datasets import demo_head
+from tests.scoring import correlation
+
+
+@pytest.fixture(scope="module")
+def clean():
+    head = demo_head(4)
+    return nib.Nifti1Image(np.rint(head.data), head.affine)
+
+
+def conformed(nifti, folder, name="scan.nii"):
+    nifti.to_filename(folder / name)
+    return conform(folder / name)
+
+
+def assert_same(first, second):
+    assert first.grid.matches(second.grid)
+    np.testing.assert_allclose(first.data, second.data, atol=0.5)
+
+
+def test_all_48_axis_orders_give_one_image(clean, tmp_path):
+    expected, _ = conformed(clean, tmp_path)
+    for order in itertools.permutations(range(3)):
+        for signs in itertools.product((1, -1), repeat=3):
+            assert_same(conformed(clean.as_reoriented(np.c_[order, signs]), tmp_path)[0], expected)
+
+
+def in_units(clean, unit, per_mm):
+    nifti = nib.Nifti1Image(clean.dataobj, np.diag([per_mm] * 3 + [1]) @ clean.affine)
+    nifti.header.set_xyzt_units(unit, "sec")
+    return nifti
+
+
+def qform_only(clean):
+    nifti = nib.Nifti1Image(clean.dataobj, None)
+    nifti.set_qform(clean.affine, 1)
+    return nifti
+
+
+def with_background(clean, value):
+    return nib.Nifti1Image(np.where(clean.get_fdata() == 0, value, clean.dataobj), clean.affine)
+
+
+STORAGE = {
+    "NIfTI-2": lambda c: nib.Nifti2Image(c.dataobj, c.affine),
+    "big-endian": lambda c: nib.Nifti1Image(c.dataobj, c.affine, nib.Nifti1Header(endianness=">")),
+    "scale factor": lambda c: nib.Nifti1Image(c.get_fdata() * 0.37, c.affine, dtype=np.int16),
+    "fourth axis": lambda c: nib.Nifti1Image(c.dataobj[..., None], c.affine),
+    "tiny values": lambda c: nib.Nifti1Image(c.get_fdata() * 1e-3, c.affine),
+    "huge values": lambda c: nib.Nifti1Image(c.get_fdata() * 1e6, c.affine),
+    "metres": lambda c: in_units(c, "meter", 1e-3),
+    "microns": lambda c: in_units(c, "micron", 1e3),
+    "qform only": qform_only,
+    "NaN": lambda c: with_background(c, np.nan),
+    "infinite": lambda c: with_background(c, np.inf),
+    "negative": lambda c: with_background(c, -50),
+}
+
+
+@pytest.mark.parametrize("kind", STORAGE)
+def test_how_a_scan_is_stored_makes_no_difference(clean, tmp_path, kind):
+    image, remarks = conformed(STORAGE[kind](clean), tmp_path, "scan.nii.gz")
+    assert_same(image, conformed(clean, tmp_path)[0])
+    assert remarks == []
+
+
+def test_a_few_bright_voxels_do_not_set_the_scale(clean, tmp_path):
+    data = clean.get_fdata().copy()
+    data[20:24, 20, 20] = 100 * data.max()
+    image, _ = conformed(nib.Nifti1Image(data, clean.affine), tmp_path)
+    assert image.data.max() <= 2000
+    assert image.data[30, 30, 25] == pytest.approx(conformed(clean, tmp_path)[0].data[30, 30, 25], rel=0.01)
+
+
+def test_the_sform_wins_over_the_qform_and_that_is_said(clean, tmp_path):
+    nifti = nib.Nifti1Image(clean.dataobj, clean.affine)
+    nifti.set_qform(np.diag([-4, 4, 4, 1]), 1)
+    image, (remark,) = conformed(nifti, tmp_path)
+    np.testing.assert_allclose(image.affine, clean.affine, atol=1e-4)
+    assert "disagree" in remark
+
+
+def test_shear_is_resampled_away_in_place(clean, tmp_path):
+    sheared = clean.affine.copy()
+    sheared[0, 1] = 0.2
+    image, _ = conformed(nib.Nifti1Image(clean.dataobj, sheared), tmp_path)
+    axes = image.affine[:3, :3] / image.grid.spacing
+    np.testing.assert_allclose(axes.T @ axes, np.eye(3), atol=1e-6)
+    assert correlation(image.data, resample(Image(clean.get_fdata(), sheared), image.grid).data) > 0.999
+
+
+def test_only_axes_finer_than_the_template_are_resampled(clean, tmp_path):
+    image, _ = conformed(nib.Nifti1Image(clean.dataobj, np.diag([0.5, 0.95, 3, 1])), tmp_path)
+    assert image.grid.spacing == pytest.approx([1, 0.95, 3])
+
+
+def claiming(shape):
+    header = nib.Nifti1Header()
+    header.set_data_shape(shape)
+    header.set_sform(np.eye(4), 1)
+    return header.binaryblock + bytes(4)
+
+
+REFUSED = {
+    "empty": lambda c: b"",
+    "truncated": lambda c: c.to_bytes()[:5000],
+    "not NIfTI": lambda c: b"some text\n" * 100,
+    "git lfs pull": lambda c: b"version https://git-lfs.github.com/spec/v1\n",
+    "holds 2 volumes": lambda c: nib.concat_images([c, c]).to_bytes(),
+    "2D image": lambda c: c.slicer[:, :, 20:21].to_bytes(),
+    "no orientation": lambda c: nib.Nifti1Image(c.dataobj, None).to_bytes(),
+    "1025×9×9 voxels": lambda c: claiming((1025, 9, 9)),
+    "900×900×900 voxels": lambda c: claiming((900, 900, 900)),
+    "constant": lambda c: nib.Nifti1Image(np.full(c.shape, 7.0), c.affine).to_bytes(),
+    "complex": lambda c: nib.Nifti1Image(c.get_fdata().astype(np.complex64), c.affine).to_bytes(),
+    "voxel size and units": lambda c: in_units(c, "meter", 1).to_bytes(),
+}
+
+
+@pytest.mark.parametrize("cause", REFUSED)
+def test_a_bad_file_is_refused_with_its_cause(clean, tmp_path, cause):
+    (tmp_path / "scan.nii").write_bytes(REFUSED[cause](clean))
+    with pytest.raises(ScanError, match=cause):
+        conform(tmp_path / "scan.nii")
+
+
+def test_a_cut_off_download_is_refused(clean, tmp_path):
+    (tmp_path / "scan.nii.gz").write_bytes(gzip.compress(clean.to_bytes())[:-2000])
+    with pytest.raises(ScanError, match="truncated"):
+        conform(tmp_path / "scan.nii.gz")
+
+
+def test_a_dangling_link_says_datalad_get(tmp_path):
+    (tmp_path / "scan.nii.gz").symlink_to("annex/missing")
+    with pytest.raises(ScanError, match="datalad get"):
+        conform(tmp_path / "scan.nii.gz")
