@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from adflow.imaging.sampling import smooth
 from adflow.models.recipe import AugmentationSpec
 
 
@@ -13,6 +14,9 @@ def augment(images: Tensor, spec: AugmentationSpec, spacing: Tensor) -> Tensor:
     """Change each of ``(batch, channel, x, y, z)`` anew. A single coronal slice moves only in its plane."""
     if spec.rotation_degrees or spec.scale or spec.shift_mm or spec.mirror:
         images = _move(images, spec, spacing)
+    if spec.blur_mm:
+        sigmas = (torch.rand(len(images), 1) * spec.blur_mm / spacing).tolist()
+        images = torch.stack([smooth(image, sigma) for image, sigma in zip(images, sigmas, strict=True)])
     each = (len(images), 1, 1, 1, 1)
     if spec.gamma:
         images = images.sign() * images.abs() ** (1 + _uniform(spec.gamma, *each)).to(images.device)

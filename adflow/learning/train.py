@@ -15,6 +15,7 @@ from adflow.files import atomic, write_json
 from adflow.learning.assemble import assemble_model
 from adflow.learning.cache import Example, cache_cohort
 from adflow.learning.cohort import build_cohort, first_scans
+from adflow.learning.conditions import Condition
 from adflow.learning.splits import Trial, split_trial
 from adflow.learning.study import Start, Study
 from adflow.learning.trainer import Run, Trainer
@@ -101,6 +102,15 @@ def train_study(study: Study, job: Job) -> list[Path]:
     return [file.parent for file in descriptions.values() if file.exists()]
 
 
+def emphasized(examples: Sequence[Example], recipe: Recipe) -> list[Example]:
+    """The examples, and again those that meet each of the recipe's ``emphasize`` conditions."""
+    rules = map(Condition.parse, recipe.training.emphasize)
+    return [
+        *examples,
+        *(e for rule in rules for e in examples if rule.holds(e.member.cells.get(rule.column))),
+    ]
+
+
 def _start(name: str, recipe: Recipe, source: Source) -> Start:
     folder = resolve_model(name)
     info = read_model(folder)
@@ -152,7 +162,7 @@ def _train_network(
     first = {member.scan for member in first_scans(study.cohort.members)}
     run = Run(
         name=f"{architecture}, trial {trial.number}, fold {fold}",
-        train=[item for item in examples if item.member.person in split.train],
+        train=emphasized([e for e in examples if e.member.person in split.train], study.recipe),
         validation=[e for e in examples if e.member.person in split.validation and e.member.scan in first],
         seed=zlib.crc32(f"{study.recipe.seed} {trial.number} {architecture} {fold}".encode()),
         checkpoint=record.with_suffix(".checkpoint"),

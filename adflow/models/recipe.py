@@ -92,6 +92,8 @@ class SplitSpec(Section):
 
 class TrainingSpec(Section):
     epochs: Count = 30
+    emphasize: tuple[str, ...] = ()
+    """Conditions such as ``cdr >= 1``. An epoch shows a scan once more for each that it meets."""
     batch_size: Count = 32
     micro_batch: Count = 32
     """Samples in memory at once. Their gradients are accumulated up to ``batch_size``."""
@@ -123,6 +125,8 @@ class AugmentationSpec(Section):
     contrast: Fraction = 0.0
     gamma: Fraction = 0.0
     mirror: bool = False
+    blur_mm: Amount = 0.0
+    """The standard deviation of a Gaussian, drawn from 0 up."""
 
 
 class Recipe(Section):

@@ -1,10 +1,12 @@
 import copy
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 from adflow.learning.augment import augment
 from adflow.learning.schedule import is_finished, learning_rate
+from adflow.learning.train import emphasized
 from adflow.learning.trainer import Trainer, make_optimizer
 from adflow.models.inputs import Packed
 from adflow.models.network import build_network
@@ -74,3 +76,21 @@ def test_augmentation_moves_by_millimetres_whatever_the_voxels(depth):
     assert 3 < (centres(shift_mm=4) - torch.tensor([15, 0, 0])).abs().max() <= 4.01
     assert set(centres(mirror=True)[:, 0].round().tolist()) == {-15, 15}
     assert torch.equal(augment(images, AugmentationSpec(), spacing), images)
+
+
+def test_augmentation_blurs_by_up_to_so_many_millimetres():
+    torch.manual_seed(0)
+    images = torch.zeros(40, 1, 21, 1, 21)
+    images[:, :, 10, :, 10] = 1
+    blurred = augment(images, AugmentationSpec(blur_mm=3), torch.tensor([1.0, 1.0, 2.0]))[:, 0, :, 0]
+    offsets = torch.arange(-10.0, 11)
+    along_x, along_z = (blurred.sum(2) @ offsets**2).sqrt(), (blurred.sum(1) @ (2 * offsets) ** 2).sqrt()
+    assert along_x.min() < 0.5
+    assert [along_x.max(), along_z.max()] == pytest.approx([3, 3], abs=0.3)
+
+
+def test_emphasis_repeats_those_who_meet_a_condition():
+    cells = [{"cdr": "0"}, {"cdr": "1"}, {"cdr": "2"}, {}]
+    examples = [SimpleNamespace(member=SimpleNamespace(cells=row)) for row in cells]
+    shown = emphasized(examples, load_recipe("parmar", {"training.emphasize": ["cdr >= 1", "CDR == 2"]}))
+    assert [shown.count(example) for example in examples] == [1, 2, 3, 1]
