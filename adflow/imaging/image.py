@@ -26,14 +26,14 @@ class Image:
         return Image(data, self.affine)
 
     def crop(self, box: Box) -> "Image":
-        return Image(self.data[(..., *box)], self.grid.crop(box).affine)
+        return Image(self.data[..., box[0], box[1], box[2]], self.grid.crop(box).affine)
 
     def pad_to(self, grid: Grid) -> "Image":
         """Undo a crop: put the image back into ``grid``, with zeros around it."""
         start = np.rint(np.linalg.solve(grid.affine, self.affine[:, 3])[:3]).astype(int)
         box = tuple(slice(first, first + n) for first, n in zip(start, self.grid.shape, strict=True))
         data = np.zeros(self.data.shape[:-3] + grid.shape, self.data.dtype, order="F")
-        data[(..., *box)] = self.data
+        data[..., box[0], box[1], box[2]] = self.data
         return Image(data, grid.affine)
 
 
@@ -61,7 +61,7 @@ def load_grid(path: Path | str) -> Grid:
 
 
 def save_image(
-    image: Image, path: Path, store_as: DTypeLike | None = None, pad_to: Grid | None = None
+    image: Image, path: Path, store_as: type[np.integer] | None = None, pad_to: Grid | None = None
 ) -> Path:
     """Write a NIfTI file with a fresh header, whole or not at all.
 
@@ -72,7 +72,7 @@ def save_image(
     data, slope = image.data, 1.0
     if store_as is not None:
         # Rounded down, so that a fraction of 1 never reads back as more.
-        slope = float(data.max() or 1) / np.iinfo(np.dtype(store_as)).max * (1 - 1e-7)
+        slope = float(data.max() or 1) / np.iinfo(store_as).max * (1 - 1e-7)
         data = np.rint(data / np.float32(slope)).astype(store_as)
     elif data.dtype == bool:
         data = data.view(np.uint8)

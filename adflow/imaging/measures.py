@@ -17,15 +17,16 @@ Measures = dict[str, float | None]
 def measure_scan(head: Image, stripped: bool, corrected: Image, tissues: Image, warp: Warp) -> Measures:
     """Everything is measured from the engine's results, so that all engines are held to one standard."""
     mask = corrected.data > 0
-    stack = corrected.with_data(np.concatenate([corrected.data[None], mask[None], tissues.data]))
-    brain, warped_mask, *warped_tissues = warp.to_template(coarsen(stack, 1.5), template.FIELD_GRID).data
+    stack = coarsen(corrected.with_data(np.concatenate([corrected.data[None], mask[None], tissues.data])), 2)
+    brain, warped_mask, *warped_tissues = warp.to_template(stack, template.FIELD_GRID).data
     volumes = tissues.data.sum((1, 2, 3), dtype=float) * tissues.grid.voxel_ml
     raw = head.crop(head.grid.box_around(corrected.grid.corners)).data
     white = _median(raw[tissues.data[1] > 0.5])
     return {
         "largest_voxel_mm": float(head.grid.spacing.max()),
-        "coverage": _coverage(head, warp),
+        "cut_cm2": _cut_area(tissues),
         **_registration(brain, warped_mask > 0.5, np.stack(warped_tissues), warp),
+        "t1_contrast": _t1_contrast(stack, warp.affine),
         **_contrast(brain, corrected, tissues),
         "brain_mask_ml": float(mask.sum() * tissues.grid.voxel_ml),
         **{f"{name.lower()}_ml": float(volume) for name, volume in zip(TISSUES, volumes, strict=True)},
@@ -33,14 +34,19 @@ def measure_scan(head: Image, stripped: bool, corrected: Image, tissues: Image, 
     }
 
 
-def _coverage(head: Image, warp: Warp) -> float:
-    """The share of the template's brain that, after the affine, lies inside the field of view."""
-    _, mask, _ = _reference()
-    whole = head.grid.with_spacing(4)
-    view = resample(
-        Image(np.ones(whole.shape, np.float32), whole.affine), template.FIELD_GRID, warp.affine, "nearest"
+def _cut_area(tissues: Image) -> float:
+    """Brain tissue at the edge of the field of view, in cm². Elsewhere the crop leaves a margin."""
+    face_mm2 = tissues.grid.spacing.prod() / tissues.grid.spacing
+    return float(
+        sum(tissues.data[:2].take((0, -1), axis + 1).sum() * face_mm2[axis] for axis in range(3)) / 100
     )
-    return float(view.data[mask].mean())
+
+
+def _t1_contrast(stack: Image, affine: np.ndarray) -> float:
+    """Whether white matter is the brighter tissue. A warp could force that match, so only the affine is used."""
+    brain, _, gm, wm, _ = resample(stack, template.FIELD_GRID, affine).data
+    solid, priors = gm + wm > 0.95, _reference()[2]
+    return _correlation(brain[solid], (priors[1] - priors[0])[solid])
 
 
 def _registration(brain: np.ndarray, mask: np.ndarray, tissues: np.ndarray, warp: Warp) -> Measures:
@@ -76,7 +82,7 @@ def _median(values: np.ndarray) -> float:
 
 
 def _correlation(first: np.ndarray, second: np.ndarray) -> float:
-    return float(np.corrcoef(first, second)[0, 1]) if first.std() else 0.0
+    return float(np.corrcoef(first, second)[0, 1]) if first.size and first.std() and second.std() else 0.0
 
 
 @cache

@@ -124,7 +124,7 @@ def _quarter_turns() -> list[np.ndarray]:
 def _rotations() -> list[np.ndarray]:
     """72 rotations: the top of the head in 12 evenly spread directions, each with 6 turns about it."""
     tilt, sixth, fifth = np.arctan(2), np.pi / 3, 2 * np.pi / 5
-    poles = [(0, 0), (np.pi, 0)]
+    poles = [(0.0, 0.0), (np.pi, 0.0)]
     poles += [(tilt, k * fifth) for k in range(5)] + [(np.pi - tilt, (k + 0.5) * fifth) for k in range(5)]
     return [
         euler2mat(z=azimuth) @ euler2mat(x=polar) @ euler2mat(z=turn * sixth - azimuth)

@@ -13,7 +13,7 @@ from adflow.errors import AdflowError
 
 
 def as_tensor(array: ArrayLike, device: torch.device | str = "cpu") -> Tensor:
-    return torch.from_numpy(np.require(array, np.float32, "CW")).to(device)
+    return torch.from_numpy(np.require(array, np.float32, ["C", "W"])).to(device)
 
 
 def lattice(shape: Sequence[int], matrix: np.ndarray, device: torch.device | str = "cpu") -> Tensor:

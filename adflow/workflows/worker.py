@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import Any
@@ -45,13 +46,15 @@ class Worker:
 
     def _stop(self) -> None:
         process, self._process = self._process, None
-        if process:
+        if process and process.pid:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
             process.kill()
             process.join()
 
 
 def _serve(pipe: Connection, warm_up: Callable[[], None] | None) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent deals with Ctrl-C
+    os.setpgrp()  # Ctrl-C then reaches only the parent, and ANTs or SPM can be ended with their worker
     threading.Thread(target=_die_with_parent, daemon=True).start()
     if warm_up:
         warm_up()
@@ -70,4 +73,4 @@ def _die_with_parent() -> None:
     parent = multiprocessing.parent_process()
     assert parent is not None
     parent.join()
-    os._exit(1)
+    os.killpg(0, signal.SIGKILL)

@@ -17,7 +17,7 @@ def align(brain: Image, start: np.ndarray) -> tuple[Image, np.ndarray]:
     Returns the levelled brain and the 12-parameter affine from template world points to its own.
     """
     priors = resample(_coarse_priors(), sample_grid(brain.grid), np.linalg.inv(start))
-    levelled = correct_bias(brain, priors, degree=3)
+    levelled = correct_bias(brain, priors)
     affine = linear.refine(coarsen(levelled, 2), _targets(), start)
     if not linear.is_plausible(affine):
         raise ScanError("it cannot be aligned with the template; is it a T1-weighted image of a whole brain?")

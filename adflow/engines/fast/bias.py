@@ -8,6 +8,8 @@ from adflow.imaging.grid import Grid
 from adflow.imaging.image import Image
 from adflow.imaging.sampling import as_tensor, separable
 
+_DEGREE = 3
+"""A fourth degree began to follow anatomy in a simulated head."""
 _SAMPLE_MM = 3
 _STEPS = 12
 _LARGEST_LOG_FIELD = 1.5
@@ -24,7 +26,7 @@ def on_sample_grid(image: Image) -> Image:
     return Image(image.data[..., ::x, ::y, ::z], sample_grid(image.grid).affine)
 
 
-def correct_bias(brain: Image, priors: Image, degree: int) -> Image:
+def correct_bias(brain: Image, priors: Image) -> Image:
     """Divide out a field whose logarithm is a polynomial, and scale white matter to about 1.
 
     ``priors`` holds GM, WM and CSF probabilities on :func:`sample_grid`. Polynomials of one total
@@ -34,9 +36,9 @@ def correct_bias(brain: Image, priors: Image, degree: int) -> Image:
     values = as_tensor(on_sample_grid(brain).data)
     inside = values > 0
     axes = [
-        as_tensor(np.polynomial.legendre.legvander(np.linspace(-1, 1, n), degree)) for n in brain.grid.shape
+        as_tensor(np.polynomial.legendre.legvander(np.linspace(-1, 1, n), _DEGREE)) for n in brain.grid.shape
     ]
-    terms = torch.from_numpy(np.indices((degree + 1,) * 3).sum(0) <= degree)
+    terms = torch.from_numpy(np.indices((_DEGREE + 1,) * 3).sum(0) <= _DEGREE)
     x, y, z = (
         axis[::step][index][:, power]
         for axis, step, index, power in zip(axes, stride, inside.nonzero().T, terms.nonzero().T, strict=True)

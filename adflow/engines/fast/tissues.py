@@ -23,7 +23,7 @@ _LOCAL_MM = 8
 # These five were chosen against a simulated head's true fractions and manual labels (docs/accuracy.md).
 _PURE_GREY = 0.16
 """Most voxels called GM hold some CSF, so pure GM lies this share of the way from their mean to WM."""
-_GREY_EDGE = 0.58
+_GREY_EDGE = 0.6
 """Where between CSF and pure GM a voxel counts as half of each."""
 _PRIOR_WEIGHT = 0.1
 _NEIGHBOUR_WEIGHT = 0.4
@@ -48,7 +48,7 @@ def segment(brain: Image, warp: Warp, device: str = "cpu") -> tuple[Image, Image
     """The bias-corrected brain, and its GM, WM and CSF fractions, which sum to 1 inside the mask."""
     inside = brain.data > 0
     maps = warp.to_native(_template_maps(), brain.grid, where=inside)
-    corrected = correct_bias(brain, on_sample_grid(maps.with_data(maps.data[:3])), degree=4)
+    corrected = correct_bias(brain, on_sample_grid(maps.with_data(maps.data[:3])))
     expected = _Expectation(*as_tensor(maps.data, device))
     mask, voxel = as_tensor(inside, device), 1 / brain.grid.spacing
     values = _denoise(as_tensor(corrected.data, device), mask, expected)
@@ -84,12 +84,12 @@ def _template_maps() -> Image:
 def _denoise(values: Tensor, mask: Tensor, expected: _Expectation) -> Tensor:
     """A local Wiener filter on the difference from the template, which is trusted as far as noise demands."""
     difference = (values - expected.intensity) * mask
-    weight = smooth(mask, 1).clamp_(min=1e-3)
-    detail = (difference - smooth(difference, 1) / weight) * mask
-    variance = smooth(detail**2, 1.5) / weight
+    weight = smooth(mask, 0.7).clamp_(min=1e-3)
+    detail = (difference - smooth(difference, 0.7) / weight) * mask
+    variance = smooth(detail**2, 1.5) / smooth(mask, 1.5).clamp_(min=1e-3)
     white = expected.wm > 0.95
     noise = variance[white].quantile(0.3) if white.any() else 0
-    return values - detail * (0.65 * (noise / variance.clamp_(min=1e-8)).clamp_(max=1))
+    return values - detail * (0.8 * (noise / variance.clamp_(min=1e-8)).clamp_(max=1))
 
 
 def _tissue_levels(values: Tensor, expected: _Expectation, grid: Grid) -> tuple[Tensor, Tensor, Tensor]:

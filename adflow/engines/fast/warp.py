@@ -23,16 +23,16 @@ from adflow.imaging.transforms import Warp, determinant
 class _Level:
     spacing_mm: float
     steps: int
-    update_sigma: float = 0.9
-    """Of the correlation's window too."""
-    field_sigma: float = 0.7
+    sigma: float = 0.9
+    """Of the correlation's window, and of the smoothing of each update."""
 
 
 _WHOLE_BRAIN = (_Level(8, 12), _Level(4, 12), _Level(2, 8))
-_TEMPORAL_LOBES = _Level(1, 8, update_sigma=1.5, field_sigma=0.85)
+_TEMPORAL_LOBES = _Level(1, 8, sigma=1.5)
 _TEMPORAL_BOX = (slice(17, 64), slice(32, 62), slice(20, 50))
 """Both medial temporal lobes on the field's grid: x ±46, y −52 to 6, z −40 to 18 mm."""
 _FADE_VOXELS = 3
+_FIELD_SIGMA = 0.7
 _STEP = 0.5
 _MOMENTUM = 0.5
 _NOISE_VARIANCE = 1e-3
@@ -88,7 +88,7 @@ def _descend(
     moving = blur(brain, 0.4 * np.sqrt(np.maximum(max(level.spacing_mm, 2) ** 2 - brain.grid.spacing**2, 0)))
     target, source = as_tensor(fixed.data, device), as_tensor(moving.data, device)[None]
     field = as_tensor(regrid(start, fixed.grid).data / level.spacing_mm, device)
-    sigma = level.update_sigma
+    sigma = level.sigma
     pull_image = _Puller(moving.grid, fixed.grid, affine, field.device)
     pull_field = _Puller(fixed.grid, fixed.grid, np.eye(4), field.device)
     target_mean, target_square = smooth(torch.stack([target, target**2]), sigma)
@@ -102,7 +102,7 @@ def _descend(
         size = pull.square().sum(0).sqrt_()
         size += size.flatten()[::37].quantile(0.95) + 1e-12
         update = update.mul_(_MOMENTUM).addcdiv_(pull, size, value=_STEP)
-        field = smooth(pull_field(field, update).add_(update), level.field_sigma)
+        field = smooth(pull_field(field, update).add_(update), _FIELD_SIGMA)
     return fixed.with_data(field.cpu().numpy() * level.spacing_mm)
 
 

@@ -1,0 +1,39 @@
+"""Rewrite what the tests compare with a real run: the example output tree and the drawn graphs."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+from adflow.bids.names import ENGINE_SPACES
+from adflow.cli.app import main
+from adflow.models.folder import BUNDLED, resolve_model
+from adflow.workflows.provenance import write_methods
+from adflow.workflows.settings import Settings
+
+ROOT = Path(__file__).parents[1].resolve()
+DEMO = ROOT / "tests/data/demo"
+
+
+def write_example_tree(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    with tempfile.TemporaryDirectory() as out:
+        assert main([str(DEMO), out, "participant"]) == 0
+        shutil.copytree(out, folder, ignore=shutil.ignore_patterns("runs", "workflow.svg"))
+    folder.chmod(0o755)
+    for file in folder.rglob("*"):
+        if file.suffix in (".gz", ".h5", ".html"):
+            file.write_bytes(b"")
+
+
+def write_graphs(folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
+    for engine in ENGINE_SPACES:
+        with tempfile.TemporaryDirectory() as out:
+            write_methods(Settings(DEMO, Path(out), engine=engine, models=(resolve_model(BUNDLED),)))
+            for suffix in ("dot", "svg"):
+                shutil.copyfile(Path(out, f"logs/workflow.{suffix}"), folder / f"{engine}.{suffix}")
+
+
+if __name__ == "__main__":
+    write_example_tree(ROOT / "bids_derivatives")
+    write_graphs(ROOT / "workflows/graphs")
