@@ -114,7 +114,8 @@ def init_anatomical_wf(
     workflow = DescribedWorkflow(
         name,
         f"""T1-weighted scans were processed with adflow {__version__} and its *{engine}* engine. It is
-        built on Nipype {version("nipype")} [@gorgolewski2011] and writes BIDS derivatives [@gorgolewski2016].""",
+        built on Nipype {version("nipype")} [@gorgolewski2011] and writes BIDS derivatives
+        [@gorgolewski2016].""",
     )
     inputnode, outputnode = ports(("t1w",), ("files", *ENGINE_OUTPUTS))
     brain = init_brain_wf(engine=engine, skull_strip=skull_strip, device=device)

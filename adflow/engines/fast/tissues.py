@@ -50,28 +50,37 @@ def segment(brain: Image, warp: Warp, device: str = "cpu") -> tuple[Image, Image
     maps = warp.to_native(_template_maps(), brain.grid, where=inside)
     corrected = correct_bias(brain, on_sample_grid(maps.with_data(maps.data[:3])))
     expected = _Expectation(*as_tensor(maps.data, device))
-    mask, voxel = as_tensor(inside, device), 1 / brain.grid.spacing
+    mask = as_tensor(inside, device)
     values = _denoise(as_tensor(corrected.data, device), mask, expected)
-    grey, white, csf = _tissue_levels(values, expected, brain.grid)
+    gm, wm = _unmix(values, mask, expected, brain.grid)
+    return corrected, brain.with_data(torch.stack([gm, wm, (mask - gm - wm).clamp_(min=0)]).cpu().numpy())
 
-    near = smooth(values, voxel) / smooth(mask, voxel).clamp_(min=1e-3)
+
+def _unmix(values: Tensor, mask: Tensor, expected: _Expectation, grid: Grid) -> tuple[Tensor, Tensor]:
+    """The fractions of GM and WM."""
+    grey, white, csf = _tissue_levels(values, expected, grid)
+    near = smooth(values, 1 / grid.spacing) / smooth(mask, 1 / grid.spacing).clamp_(min=1e-3)
     values = values.lerp(near, _NEIGHBOUR_WEIGHT)
-    can_be_grey = (expected.grey_allowed * 20).clamp_(max=1)
     beyond_surface = (values < (grey + csf) / 2) * (1 - expected.interior * (1 - expected.grey_allowed))
+    exposure = smooth(beyond_surface, 2 / grid.spacing)
     grey = grey.lerp(white, _PURE_GREY)
     whiteness = (
-        (values - grey) / (white - grey).clamp_(min=0.02)
+        _share(values, grey, white)
         + _PRIOR_WEIGHT * (expected.wm - expected.gm)
         - expected.nuclei
-        - _SURFACE_WEIGHT * smooth(beyond_surface, 2 * voxel) * expected.grey_allowed
+        - _SURFACE_WEIGHT * exposure * expected.grey_allowed
     ).clamp_(0, 1)
-    solid = ((values - csf) / (grey - csf).clamp_(min=0.02)).sub_(2 * _GREY_EDGE - 1).div_(
-        2 - 2 * _GREY_EDGE
-    ).clamp_(0, 1) * mask
-    white_or_csf = ((values - csf) / (white - csf).clamp_(min=0.02)).clamp_(0, 1) * expected.interior
-    gm = solid * (1 - whiteness) * can_be_grey
-    wm = white_or_csf.lerp_(solid * whiteness, can_be_grey)
-    return corrected, brain.with_data(torch.stack([gm, wm, (mask - gm - wm).clamp_(min=0)]).cpu().numpy())
+    solid = _share(values, grey.lerp(csf, 2 - 2 * _GREY_EDGE), grey).clamp_(0, 1).mul_(mask)
+    # Even the crown of a gyrus is under two thirds exposed. What is more so is dura or a vessel.
+    solid *= ((0.8 - exposure) / 0.15).clamp_(0, 1)
+    can_be_grey = (expected.grey_allowed * 20).clamp_(max=1)
+    white_or_csf = _share(values, csf, white).clamp_(0, 1).mul_(expected.interior)
+    return solid * (1 - whiteness) * can_be_grey, white_or_csf.lerp_(solid * whiteness, can_be_grey)
+
+
+def _share(values: Tensor, dark: Tensor, bright: Tensor) -> Tensor:
+    """How far each value lies from ``dark`` to ``bright``."""
+    return (values - dark) / (bright - dark).clamp_(min=0.02)
 
 
 @cache
