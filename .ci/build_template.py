@@ -90,14 +90,15 @@ def build_derived() -> None:
     nearest = np.where(mixed, atlas.data, grown(grey, 3))
     save("territories", atlas.with_data(np.stack([nearest, grown(ventricles, 2)])))
     # CerebrA's nuclei stray a voxel into white matter, so they are snapped to the template's own tissues.
-    _, wm, csf = template.load_priors().data
+    gm, wm, csf = template.load_priors().data
     snapped = (grown(nuclei, 2) > 0) & (wm < 0.25) & (csf < 0.6)
     is_cortex = (nearest > 0) & ~np.isin(nearest, atlas.data[mixed | nuclei])
     extent = np.maximum((soft(snapped, 1.5) - 0.4) * 3 + 0.5, mixed | is_cortex)
     save("extent", atlas.with_data(extent.clip(0, 1)))
-    interior = soft((template.load_priors().data[1] > 0.7) | ventricles, 1.5) * 4
+    interior = soft((wm > 0.7) | among(*NOT_GREY), 1.5) * 4
+    tectum = among("Brainstem") & (gm > 0.7)
     bright = 0.5 * soft(among("Thalamus", "Putamen", "Pallidum"), 1) + soft(among("Diencephalon"), 1)
-    anatomy = np.stack([soft(grey, 1.5), bright, interior]).clip(0, 1)
+    anatomy = np.stack([soft(grey | tectum, 1.5), bright, interior]).clip(0, 1)
     save("anatomy", resample(atlas.with_data(anatomy), FIELD_GRID))
 
 

@@ -105,7 +105,7 @@ def publish(
     for ending in sorted(by_ending, key=lambda ending: ending == names.QC):
         with atomic(scan.path(out_dir, ending)) as partial:
             shutil.copyfile(by_ending[ending], partial)
-    _mark_finished(out_dir, scan, names.QC, fingerprint, origin)
+    _mark_finished(out_dir, scan, names.QC, fingerprint, origin | {"SoftwareVersion": __version__})
     return scan.path(out_dir, names.QC)
 
 

@@ -7,6 +7,7 @@ stops at faults in files that adflow never reads.
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import combinations, product
 from pathlib import Path
 from typing import Any
 
@@ -92,14 +93,15 @@ def check_readable(path: Path) -> None:
 def scanner_metadata(root: Path, file: Path) -> dict[str, Any]:
     """:data:`SCANNER_FIELDS` from the sidecars that apply to ``file``, nearer ones winning."""
     parts = scan_of(file).name.split("_")
+    # The possible names are tried, since listing the root of a large dataset for each scan is slow.
+    subsets = [subset for size in range(len(parts) + 1) for subset in combinations(parts, size)]
     metadata: dict[str, Any] = {}
-    for folder in reversed(file.parents):
-        for sidecar in sorted((root / folder).glob("*T1w.json"), key=lambda path: len(path.name)):
-            if set(sidecar.stem.split("_")) <= {*parts, "T1w"}:
-                try:
-                    metadata.update(read_json(sidecar))
-                except (OSError, ValueError, TypeError) as error:
-                    raise ScanError(f"its sidecar {sidecar.name} is not a readable JSON object") from error
+    for folder, subset in product(reversed(file.parents), subsets):
+        if (sidecar := root / folder / "_".join([*subset, "T1w.json"])).exists():
+            try:
+                metadata.update(read_json(sidecar))
+            except (OSError, ValueError, TypeError) as error:
+                raise ScanError(f"its sidecar {sidecar.name} is not a readable JSON object") from error
     return {name: metadata[name] for name in SCANNER_FIELDS if name in metadata}
 
 

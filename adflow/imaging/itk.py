@@ -1,13 +1,18 @@
 """Warps as ITK composite transforms in HDF5, which ANTs applies as they are."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import h5py
 import numpy as np
 from isal import isal_zlib
+from nibabel.affines import from_matvec
 
+from adflow.errors import ScanError
 from adflow.imaging.image import Image
-from adflow.imaging.transforms import Warp
+
+if TYPE_CHECKING:  # reports read transforms without loading torch
+    from adflow.imaging.transforms import Warp
 
 LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 """Converts between RAS and ITK's world coordinates, either way."""
@@ -17,13 +22,23 @@ _STEPS_PER_MM = 64
 _Part = tuple[str, np.ndarray, np.ndarray]
 
 
-def write_to_template(warp: Warp, path: Path) -> Path:
+def write_to_template(warp: "Warp", path: Path) -> Path:
     """The transform that resamples native images. ITK applies the last part to a point first."""
     return _write(path, [_affine(warp.affine), _field(warp.forward)])
 
 
-def write_to_native(warp: Warp, path: Path) -> Path:
+def write_to_native(warp: "Warp", path: Path) -> Path:
     return _write(path, [_field(warp.inverse), _affine(np.linalg.inv(warp.affine))])
+
+
+def read_affine(path: Path) -> np.ndarray:
+    """The affine part of what :func:`write_to_template` wrote: template to scan, in RAS."""
+    try:
+        with h5py.File(path, locking=False) as file:
+            parameters = file["TransformGroup/1/TransformParameters"][:].astype(float)
+        return LPS @ from_matvec(parameters[:9].reshape(3, 3), parameters[9:]) @ LPS
+    except (OSError, LookupError, ValueError):
+        raise ScanError(f"{path.name} is missing or damaged; process its scan with --overwrite") from None
 
 
 def _affine(matrix: np.ndarray) -> _Part:

@@ -4,15 +4,13 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-import h5py
 import numpy as np
-from nibabel.affines import from_matvec
 from scipy import ndimage
 
 from adflow.bids import names
 from adflow.bids.names import Scan
-from adflow.errors import ScanError
 from adflow.imaging import template
+from adflow.imaging.itk import read_affine
 from adflow.reports.slices import WHOLE_BRAIN, Figure, Panel, Plane, Volume, greys, heat, outline, peak, tint
 
 _TISSUE_COLOURS = ((255, 120, 40, 95), (255, 255, 255, 0), (40, 150, 255, 130))
@@ -28,7 +26,7 @@ class ScanFigures:
 
     def __init__(self, out_dir: Path, scan: Scan, space: str) -> None:
         self._out_dir, self._scan, self._space = out_dir, scan, space
-        self._to_native = _read_affine(scan.path(out_dir, names.transform("T1w", space)))
+        self._to_native = read_affine(scan.path(out_dir, names.transform("T1w", space)))
         self._brain = self._open(names.PREPROC_T1W, self._to_native)
         self._regions = self._open(names.REGIONS, self._to_native)
 
@@ -152,14 +150,3 @@ def _planes_through(saliency: Volume) -> Sequence[Plane]:
 
 def _spread(first: float, last: float, count: int) -> list[int]:
     return sorted({round(position) for position in np.linspace(np.ceil(first), np.floor(last), count)})
-
-
-def _read_affine(path: Path) -> np.ndarray:
-    """The affine part of what ``imaging.itk.write_to_template`` wrote: template to scan, in RAS."""
-    try:
-        with h5py.File(path, locking=False) as file:
-            parameters = file["TransformGroup/1/TransformParameters"][:] * 1.0
-        flip = np.array([-1, -1, 1])
-        return from_matvec(parameters[:9].reshape(3, 3) * np.outer(flip, flip), parameters[9:] * flip)
-    except (OSError, LookupError, ValueError):
-        raise ScanError(f"{path.name} is missing or damaged; process its scan with --overwrite") from None

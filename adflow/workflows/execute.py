@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from adflow.errors import ScanError
+from adflow.errors import AdflowError, ScanError
 from adflow.workflows.settings import Job, Settings
 
 _LAST_ERROR = re.compile(r"^\s*([\w.]+(?:Error|Exception)): (.*)$", re.MULTILINE)
@@ -14,6 +14,26 @@ _LAST_ERROR = re.compile(r"^\s*([\w.]+(?:Error|Exception)): (.*)$", re.MULTILINE
 def warm_up() -> None:
     """Load what every scan needs, while the parent is still looking for them."""
     import torch  # noqa: F401
+
+
+def read_plugin(file: Path | None) -> dict[str, Any]:
+    """The arguments of ``Workflow.run``."""
+    if file is None:
+        return {"plugin": "Linear"}
+    import yaml
+    from nipype.pipeline import plugins
+
+    try:
+        content = yaml.safe_load(file.read_bytes())
+        name, arguments = str(content["plugin"]), dict(content.get("plugin_args") or {})
+    except (OSError, yaml.YAMLError, LookupError, TypeError, ValueError):
+        raise AdflowError(f"{file.name} must be YAML with a `plugin` and, if any, `plugin_args`.") from None
+    if not hasattr(plugins, f"{name}Plugin"):
+        raise AdflowError(f"Nipype has no plugin called '{name}'. Try MultiProc, SLURM, SGE, PBS or LSF.")
+    if name.endswith("Graph") or name == "CondorDAGMan":
+        raise AdflowError(f"The {name} plugin returns before its jobs have run, so adflow cannot use it.")
+    # torch can hang in a forked child.
+    return {"plugin": name, "plugin_args": {"mp_context": "forkserver"} | arguments}
 
 
 def run_job(settings: Settings, job: Job, threads: int, work_dir: Path, plugin: dict[str, Any]) -> None:
@@ -29,6 +49,7 @@ def run_job(settings: Settings, job: Job, threads: int, work_dir: Path, plugin: 
     workflow.config["execution"].update(
         crashdump_dir=str(work_dir), stop_on_first_crash=True, create_report=False
     )
+    workflow.config["execution"]["poll_sleep_duration"] = 0.05 if plugin["plugin"] == "MultiProc" else 2
     try:
         workflow.run(**plugin)
     except RuntimeError as error:

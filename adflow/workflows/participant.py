@@ -42,7 +42,7 @@ def run_participants(settings: Settings) -> list[Outcome]:
     check_models(settings.models, settings.engine)
     if settings.engine == "spm":
         require_spm(settings.spm_command, settings.work_dir)
-    plugin = _read_plugin(settings.plugin_file)
+    plugin = execute.read_plugin(settings.plugin_file)
     memory = settings.mem_gb or allocated_gb()
     workers = [
         Worker()
@@ -173,16 +173,3 @@ def _summary(outcomes: list[Outcome], settings: Settings) -> str:
         lines.append(f"Predictions, for research and not diagnosis: {counts}.")
     lines += [f"Not processed: {outcome.name}: {outcome.error}" for outcome in outcomes if outcome.error]
     return "\n".join([*lines, f"Results are in '{settings.out_dir}'"])
-
-
-def _read_plugin(file: Path | None) -> dict[str, Any]:
-    """The arguments of ``Workflow.run``."""
-    if file is None:
-        return {"plugin": "Linear"}
-    import yaml
-
-    try:
-        content = yaml.safe_load(file.read_bytes())
-        return {"plugin": str(content["plugin"]), "plugin_args": dict(content.get("plugin_args") or {})}
-    except (OSError, yaml.YAMLError, LookupError, TypeError, ValueError):
-        raise AdflowError(f"{file.name} must be YAML with a `plugin` and, if any, `plugin_args`.") from None

@@ -3,7 +3,6 @@
 import hashlib
 from pathlib import Path
 
-from adflow import __version__
 from adflow.bids import names
 from adflow.bids.derivatives import has_all_images, is_finished
 from adflow.bids.labels import age_and_sex
@@ -27,7 +26,7 @@ class Planner:
         with (settings.bids_dir / source).open("rb") as file:
             content = hashlib.file_digest(file, "sha256").hexdigest()
         scanner = scanner_metadata(settings.bids_dir, source)
-        images = _digest(__version__, content, scanner, settings.engine, settings.skull_strip)
+        images = _digest(content, scanner, settings.engine, settings.skull_strip)
         # A digest of an age could be reversed by trying them all, so the unpublished content goes in too.
         person = age_and_sex(settings.bids_dir, scan) if self._reads_tables else None
         predictions = _digest(images, content, self._models, settings.saliency, person)
