@@ -5,6 +5,8 @@ from nibabel.affines import apply_affine, from_matvec
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
+from adflow.imaging.image import bounding_box
+
 
 def shrink(image, center_mm, radius_mm, factor, order=3):
     """Scale the volume of a ball by ``factor``; the tissue out to twice the radius stretches to follow.
@@ -40,7 +42,7 @@ def atrophy_in_skull(head, mask, factor):
     inside = ndimage.binary_fill_holes(ndimage.binary_closing(mask.data > 0.5, iterations=4))
     center, scale = np.argwhere(inside).mean(0), factor ** (-1 / 3)
     filled = np.where(inside, head.data, np.quantile(head.data[inside], 0.02))
-    smaller = ndimage.affine_transform(filled, [scale] * 3, center * (1 - scale), order=1, mode="nearest")
+    smaller = ndimage.affine_transform(filled, np.eye(3) * scale, center * (1 - scale), order=1)
     return head.with_data(np.where(inside, smaller, head.data).astype(np.float32))
 
 
@@ -49,10 +51,10 @@ def rigid_motion(degrees, shift_mm):
     return from_matvec(Rotation.from_rotvec(degrees, degrees=True).as_matrix(), np.array(shift_mm, float))
 
 
-def hippocampal_atrophy(image, hippocampi, csf, factor):
-    """Shrink each hippocampus (a list of masks) to ``factor`` of its volume, and widen its temporal horn.
+def shrink_hippocampi(image, hippocampi, csf, factor):
+    """Shrink each hippocampus (a list of masks) to ``factor`` of its volume, with a thin rim of CSF.
 
-    The room that it gives up above and to the side, where the horn lies, takes the intensity ``csf``.
+    The room that it gives up above and laterally, at the temporal horn, takes the intensity ``csf``.
     Below and towards the midline the neighbouring tissue follows it.
     """
     middle = np.mean([enclosing_ellipsoid(mask)[0] for mask in hippocampi], 0)
@@ -67,3 +69,17 @@ def hippocampal_atrophy(image, hippocampi, csf, factor):
         image = shrink(image, center, axes, factor)
         image = image.with_data((image.data * (1 - room) + csf * room).astype(np.float32))
     return image
+
+
+def widen_horns(image, hippocampi, csf, factor):
+    """Leave ``factor`` of each hippocampus (a list of masks). The rest, above and laterally, becomes CSF."""
+    middle = np.mean([enclosing_ellipsoid(mask)[0] for mask in hippocampi], 0)
+    data = image.data.copy()
+    for mask in hippocampi:
+        side = np.sign(enclosing_ellipsoid(mask)[0][0] - middle[0])
+        box = bounding_box(mask, 2)
+        inside, away = mask.data[box].astype(float), np.linalg.solve(mask.affine[:3, :3], [-side, 0, -1])
+        rooms = (inside * (1 - ndimage.shift(inside, mm * away, order=1)) for mm in np.arange(0, 10, 0.02))
+        room = next(room for room in rooms if room.sum() >= (1 - factor) * inside.sum())
+        data[box] += (csf - data[box]) * room
+    return image.with_data(data)

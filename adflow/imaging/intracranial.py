@@ -15,23 +15,29 @@ from adflow.imaging.image import Image
 from adflow.imaging.resample import blur, coarsen, world_to_unit
 from adflow.imaging.sampling import as_tensor, gradient, lattice, sample
 
-_TEMPLATE_ML = 2000.0
-"""Scales the fit so that, over 83 healthy heads, it averages the brain mask with its outer CSF."""
-_SHELL_MM = (2, 8)
-"""The skull, without the scalp, whose thickness varies."""
+_TEMPLATE_ML = 2050.0
+"""Scales the fit so that, in healthy heads, it averages the brain mask with its outer CSF."""
+_SHELL_MM = (4, 10)
+"""The skull. Nearer, planted atrophy moved the fit; further out, the scalp's thickness did."""
+_CSF = 0.2
+"""The brain is darkened to this share of white matter, so that blur cannot carry it into the shell."""
 _STEPS = 25
 _LEAST_CORRELATION = 0.35
 """Whole heads gave 0.5 to 0.85."""
 _PARAMETER_SCALE = np.array([60.0, 60, 60, 1])
 
 
-def intracranial_volume(head: Image, affine: np.ndarray, white: float) -> float | None:
+def intracranial_volume(head: Image, mask: Image, affine: np.ndarray, white: float) -> float | None:
     """The volume in ml, or None if the skull does not fit the template's.
 
-    ``affine`` is the brain's, from template to scan, and ``white`` the intensity of white matter.
+    ``mask`` is the brain's, on a crop of the head's grid. ``affine`` is its fit from template to scan, and
+    ``white`` the intensity of white matter.
     """
     points, target = _shell()
-    small = blur(coarsen(head, 2), 1)
+    emptied = head.data.copy()
+    inside = emptied[head.grid.box_around(mask.grid.corners)]
+    np.minimum(inside, _CSF * white, out=inside, where=mask.data > 0)
+    small = blur(coarsen(head.with_data(emptied), 2), 1)
     data = as_tensor(_tempered(small.data / white))
     to_world = as_tensor(np.linalg.inv(small.affine[:3, :3]).T)
     stack = torch.cat([data[None], torch.tensordot(to_world, gradient(data), 1), (data[None] > 0).float()])

@@ -30,7 +30,7 @@ def measure_scan(head: Image, stripped: bool, corrected: Image, tissues: Image, 
         **_contrast(brain, corrected, tissues),
         "brain_mask_ml": float(mask.sum() * tissues.grid.voxel_ml),
         **{f"{name.lower()}_ml": float(volume) for name, volume in zip(TISSUES, volumes, strict=True)},
-        "icv_ml": None if stripped or not white else intracranial_volume(head, warp.affine, white),
+        "icv_ml": None if stripped or not white else intracranial_volume(head, corrected, warp.affine, white),
     }
 
 
@@ -43,7 +43,7 @@ def _cut_area(tissues: Image) -> float:
 
 
 def _t1_contrast(stack: Image, affine: np.ndarray) -> float:
-    """Whether white matter is the brighter tissue. A warp could force that match, so only the affine is used."""
+    """Whether white matter is the brighter tissue, under the affine alone: a warp could force the match."""
     brain, _, gm, wm, _ = resample(stack, template.FIELD_GRID, affine).data
     solid, priors = gm + wm > 0.95, _reference()[2]
     return _correlation(brain[solid], (priors[1] - priors[0])[solid])

@@ -10,7 +10,7 @@ from adflow.bids import names
 from adflow.bids.names import TISSUES
 from adflow.imaging.grid import MNI_GRID, MTL_GRID, Grid
 from adflow.imaging.image import Image, save_image
-from adflow.imaging.resample import regrid, resample
+from adflow.imaging.resample import resample
 from adflow.imaging.transforms import Warp
 
 Products = dict[str, Image]
@@ -36,7 +36,7 @@ def normalized_images(corrected: Image, tissues: Image, warp: Warp, space: str) 
         corrected.with_data(np.concatenate([corrected.data[None], tissues.data])), MNI_GRID
     )
     brain, *maps = warped.data
-    jacobian = regrid(warp.jacobian(), MNI_GRID).data.clip(min=0)
+    jacobian = warp.jacobian(MNI_GRID).data.clip(min=0)
     products = {names.in_space(space, names.PREPROC_T1W): warped.with_data(brain)}
     for tissue, data in zip(TISSUES, maps, strict=True):
         products[names.tissue_map(tissue, space)] = warped.with_data(data)

@@ -10,7 +10,7 @@ from torch import Tensor
 from adflow.imaging.grid import Grid
 from adflow.imaging.image import Image
 from adflow.imaging.resample import regrid, sample_at, sample_image, to_unit, world_to_unit
-from adflow.imaging.sampling import as_tensor, gradient, lattice, sample
+from adflow.imaging.sampling import as_tensor, lattice, sample
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,10 +58,11 @@ class Warp:
             + sample(as_tensor(self.inverse.data), to_unit(points, self.inverse.grid), padding="border").T
         )
 
-    def jacobian(self) -> Image:
-        """Native volume per unit of template volume, on the fields' grid."""
-        local = determinant(as_tensor(self.forward.data / self.forward.grid.spacing[:, None, None, None]))
-        return self.forward.with_data(local.numpy() * np.float32(np.linalg.det(self.affine)))
+    def jacobian(self, grid: Grid | None = None) -> Image:
+        """Native volume per unit of template volume, on an upright grid; by default the fields' own."""
+        field = regrid(self.forward, grid) if grid else self.forward
+        local = determinant(as_tensor(field.data) / as_tensor(field.grid.spacing)[:, None, None, None])
+        return field.with_data(local.mul_(np.linalg.det(self.affine)).numpy())
 
     def save(self, path: Path) -> Path:
         """Write a work file. Derivatives are written by ``imaging.itk``."""
@@ -77,8 +78,9 @@ class Warp:
 
 def determinant(field: Tensor) -> Tensor:
     """The Jacobian determinant of ``x + field(x)``, for a ``(3, x, y, z)`` field in voxels."""
-    (a, b, c), (d, e, f), (g, h, i) = gradient(field)
-    a, e, i = a + 1, e + 1, i + 1
+    (a, b, c), (d, e, f), (g, h, i) = (torch.gradient(component) for component in field)
+    for diagonal in (a, e, i):
+        diagonal += 1
     return a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g)
 
 

@@ -1,6 +1,7 @@
 """Running one scan's graph, inside a worker."""
 
 import logging
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -42,6 +43,8 @@ def run_job(settings: Settings, job: Job, threads: int, work_dir: Path, plugin: 
 
     from adflow.workflows.scan import init_scan_wf
 
+    # Captum imports matplotlib, which would list the system's fonts and keep the list in HOME.
+    os.environ.update(MPLCONFIGDIR=str(work_dir / "matplotlib"), MPL_IGNORE_SYSTEM_FONTS="1")
     torch.set_num_threads(threads)
     logging.disable(logging.CRITICAL)  # Nipype narrates every node
     workflow = init_scan_wf(settings=settings, job=job, threads=threads)

@@ -55,9 +55,7 @@ def main():
             seconds, memory = zip(*(measure(command) for _ in range(arguments.repeats)), strict=True)
             rows[f"adflow, {label} head"] = (statistics.median(seconds), max(memory), out)
         baseline = rows["stock ANTsPy, 1 mm head"][0]
-        print(
-            "| Work | Seconds | Times faster than the baseline | Peak GB | MB written |\n|---|---|---|---|---|"
-        )
+        print("| Work | Seconds | Times faster | Peak GB | MB written |\n|---|---|---|---|---|")
         for label, (seconds, memory, out) in rows.items():
             size = sum(file.stat().st_size for file in out.rglob("*") if file.is_file()) / 1e6
             print(f"| {label} | {seconds:.1f} | {baseline / seconds:.1f} | {memory:.2f} | {size:.0f} |")

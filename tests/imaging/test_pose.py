@@ -59,13 +59,15 @@ def test_the_mask_is_a_brain_without_holes(brain):
 def test_intracranial_volume_follows_the_skull_and_not_the_brain(pose, brain):
     head = demo_head(2)
     white = np.quantile(brain.data[brain.data > 0], 0.85)
-    before = intracranial_volume(head, pose.matrix, white)
+    before = intracranial_volume(head, brain, pose.matrix, white)
     shrunk = atrophy_in_skull(head, brain.pad_to(head.grid), 0.85)
     smaller = np.diag([0.95, 0.95, 0.95, 1])
-    assert intracranial_volume(shrunk, pose.matrix @ smaller, white) == pytest.approx(before, rel=0.01)
-    small_head = Image(head.data, smaller @ head.affine)
-    assert intracranial_volume(small_head, pose.matrix, white) == pytest.approx(before * 0.95**3, rel=0.01)
-    assert intracranial_volume(brain, pose.matrix, white) is None
+    assert intracranial_volume(shrunk, brain, pose.matrix @ smaller, white) == pytest.approx(before, rel=0.01)
+    small_head, small_brain = (Image(image.data, smaller @ image.affine) for image in (head, brain))
+    assert intracranial_volume(small_head, small_brain, pose.matrix, white) == pytest.approx(
+        before * 0.95**3, rel=0.01
+    )
+    assert intracranial_volume(brain, brain, pose.matrix, white) is None
 
 
 def test_the_slices_hold_most_of_the_manual_hippocampus(real_data):

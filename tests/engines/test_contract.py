@@ -1,0 +1,158 @@
+"""What every engine must deliver, through the command, for a coarse, moved and mirrored-in-storage head."""
+
+import nibabel as nib
+import numpy as np
+import pytest
+from nibabel.affines import apply_affine
+
+from adflow.bids import names
+from adflow.bids.names import TISSUES
+from adflow.bids.sidecars import describe_derivatives
+from adflow.engines.spm_program import configured_command
+from adflow.imaging import template
+from adflow.imaging.grid import MNI_GRID, MTL_GRID
+from adflow.imaging.image import Image, save_image
+from adflow.imaging.resample import resample
+from tests.datasets import demo_head, process
+from tests.planted import rigid_motion
+from tests.scoring import (
+    apply_with_ants,
+    correlation,
+    field_jacobians,
+    region_ml,
+    validator_errors,
+    volume_ml,
+)
+
+MARKER = np.array([-27.0, -22, 34])
+"""In the left hemisphere's white matter."""
+MOTION = rigid_motion((15, -10, 25), (120, -80, 200))
+NEEDS_SPM = pytest.mark.skipif(
+    not configured_command(), reason="neither MATLABCMD nor SPMMCRCMD names an SPM12"
+)
+
+
+@pytest.fixture(scope="module", params=["fast", "ants", pytest.param("spm", marks=NEEDS_SPM)])
+def engine(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def space(engine):
+    return names.ENGINE_SPACES[engine]
+
+
+@pytest.fixture(scope="module")
+def result(engine, tmp_path_factory):
+    head = demo_head(2.4)
+    world = apply_affine(head.affine, np.moveaxis(np.indices(head.grid.shape), 0, -1))
+    marked = np.where(np.linalg.norm(world - MARKER, axis=-1) < 6, np.float32(100), head.data)
+    stored = nib.Nifti1Image(marked, MOTION @ head.affine).as_reoriented([[1, -1], [2, 1], [0, -1]])
+    images = {"sub-01_ses-1_run-2": Image(np.asarray(stored.dataobj), stored.affine)}
+    (result,) = process(tmp_path_factory.mktemp(engine), images, "--engine", engine).values()
+    return result
+
+
+def test_every_derivative_is_written_and_valid(result, space):
+    assert [ending for ending in describe_derivatives(space) if not result.path(ending).exists()] == []
+    assert validator_errors(result.out) == []
+
+
+def test_the_scan_is_usable_and_gets_a_prediction(result):
+    assert result.qc["verdict"] != "fail", result.qc["reasons"]
+    assert "\tok\t" in result.path(names.PREDICTIONS).read_text()
+
+
+def test_each_image_is_on_its_grid(result, space):
+    native = result.image(names.BRAIN_MASK).grid
+    assert native.center == pytest.approx(apply_affine(MOTION, demo_head(2.4).grid.center), abs=1e-2)
+    for ending in filter(lambda ending: ending.endswith(".gz"), describe_derivatives(space)):
+        expected = MTL_GRID if ending == names.MTL_SLICES else MNI_GRID if "space-" in ending else native
+        assert result.image(ending).grid.matches(expected), ending
+        nifti = nib.load(result.path(ending))
+        np.testing.assert_allclose(nifti.get_qform(), nifti.get_sform(), atol=1e-3)
+    assert MNI_GRID.corners[[0, -1]].tolist() == [[-78, -112, -70], [78, 76, 85]]
+    assert MTL_GRID.corners[[0, -1], 1].tolist() == [-38, -9]
+
+
+def test_left_stays_left(result, space):
+    def around(image, point):
+        index = np.rint(apply_affine(np.linalg.inv(image.affine), point)).astype(int)
+        return image.data[tuple(slice(i - 1, i + 2) for i in index)].mean()
+
+    mirrored = MARKER * (-1, 1, 1)
+    for ending in (names.in_space(space, names.PREPROC_T1W), names.AFFINE_T1W, names.MTL_SLICES):
+        image = result.image(ending)
+        assert around(image, MARKER) < 0.6 * around(image, mirrored), ending
+    regions = result.image(names.REGIONS)
+    for label, expected in ((99, (-27, -21, -15)), (48, (27, -21, -15))):
+        centre = apply_affine(
+            np.linalg.solve(MOTION, regions.affine), np.argwhere(regions.data == label).mean(0)
+        )
+        assert np.linalg.norm(centre - expected) < 6
+
+
+def test_tissues_fill_the_mask_in_the_order_of_a_t1w(result):
+    maps = np.stack([result.image(names.tissue_map(tissue)).data for tissue in TISSUES])
+    np.testing.assert_allclose(maps.sum(0), result.image(names.BRAIN_MASK).data, atol=0.01)
+    brain, labels = result.image(names.PREPROC_T1W).data, result.image(names.TISSUE_LABELS).data
+    gm, wm, csf = (brain[labels == label].mean() for label in (1, 2, 3))
+    assert csf < gm < wm
+
+
+def test_the_warped_brain_fits_the_template_better_than_the_affine_one(result, space):
+    reference = resample(template.load_brain(), MNI_GRID).data
+    if space != names.MNI:
+        pytest.skip("SPM's template is not shipped")
+    warped = correlation(result.image(names.in_space(space, names.PREPROC_T1W)).data, reference)
+    assert warped > max(correlation(result.image(names.AFFINE_T1W).data, reference), 0.85)
+
+
+@pytest.fixture(scope="module")
+def covered(result, space, tmp_path_factory):
+    """The native voxels that land inside the template's grid."""
+    ones = Image(np.ones(MNI_GRID.shape, np.float32), MNI_GRID.affine)
+    file = save_image(ones, tmp_path_factory.mktemp("grid") / "ones.nii")
+    return (
+        apply_with_ants(file, result.path(names.PREPROC_T1W), result.path(names.transform(space, "T1w")))
+        > 0.5
+    )
+
+
+def test_ants_reproduces_the_warp_from_our_transforms_both_ways(result, space, covered):
+    endings = names.PREPROC_T1W, names.in_space(space, names.PREPROC_T1W)
+    native, warped = map(result.path, endings)
+    forward = apply_with_ants(native, warped, result.path(names.transform("T1w", space)))
+    assert correlation(forward, result.image(endings[1]).data) > 0.99
+    back = result.path(names.transform(space, "T1w"))
+    assert (
+        correlation(apply_with_ants(warped, native, back)[covered], result.image(endings[0]).data[covered])
+        > 0.99
+    )
+
+
+def test_modulated_maps_conserve_volume(result, space, covered):
+    for tissue in TISSUES:
+        in_grid = result.image(names.tissue_map(tissue))
+        modulated = result.image(names.tissue_map(tissue, space, modulated=True))
+        assert volume_ml(modulated) == pytest.approx(
+            volume_ml(in_grid.with_data(in_grid.data * covered)), rel=0.02
+        )
+
+
+def test_the_warp_does_not_fold(result, space):
+    assert field_jacobians(result.path(names.transform("T1w", space))).min() > 0
+
+
+def test_each_slice_runs_from_zero_to_one(result):
+    slices = result.image(names.MTL_SLICES).data
+    assert slices.min((0, 2)).tolist() == [0] * 30
+    assert slices.max((0, 2)) == pytest.approx(np.ones(30), abs=1e-4)
+
+
+def test_regional_volumes_agree_with_the_labels(result):
+    regions = result.image(names.REGIONS)
+    for indices, low, high in (((48, 99), 6, 12), ((41, 92), 10, 40)):
+        assert low < region_ml(result, *indices) < high
+        counted = volume_ml(regions.with_data(np.isin(regions.data, indices)))
+        assert region_ml(result, *indices) == pytest.approx(counted, rel=0.15)

@@ -1,0 +1,175 @@
+"""The participant level over a dataset: bad files, resuming, and what it refuses."""
+
+import getpass
+import gzip
+import os
+import shutil
+import signal
+import socket
+import sys
+
+import pytest
+
+from adflow.bids import names
+from adflow.bids.derivatives import error_note
+from adflow.bids.names import Scan
+from adflow.errors import ScanError
+from adflow.files import write_json
+from adflow.imaging.image import save_image
+from adflow.workflows.progress import without_folders
+from adflow.workflows.resources import allocated_cores, allocated_gb, count_workers
+from adflow.workflows.worker import Worker
+from tests.datasets import Result, adflow, demo_head, make_dataset
+
+GOOD = "sub-01"
+
+
+@pytest.fixture(scope="module")
+def first_run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run") / 'l\'étude "1"'
+    bids = make_dataset(
+        folder / "bids", {"sub-00": b"not a scan" * 99, GOOD: demo_head(2), "sub-02": demo_head(2)}
+    )
+    (bids / "sub-03/anat").mkdir(parents=True)
+    out = bids / "derivatives/adflow"
+    environment = os.environ | {"HOME": str(folder / "no-home")}
+    done = adflow(bids, out, "participant", "-w", folder / "work", env=environment)
+    return done, Result(bids, out, Scan(GOOD))
+
+
+@pytest.fixture
+def finished(first_run, tmp_path):
+    """A copy of the finished dataset, in another place."""
+    bids = shutil.copytree(first_run[1].bids, tmp_path / "bids")
+    return Result(bids, bids / "derivatives/adflow", Scan(GOOD))
+
+
+def again(result, *options):
+    return adflow(result.bids, result.out, "participant", "--participant_label", "01", *options)
+
+
+def stamps(result):
+    return {file.name: file.stat().st_mtime_ns for file in (result.out / result.scan.folder).iterdir()}
+
+
+def test_a_bad_scan_is_named_and_the_others_finish(first_run):
+    done, result = first_run
+    assert done.returncode == 1
+    assert "Traceback" not in done.stdout + done.stderr
+    assert "sub-03 has no matching T1w" in done.stdout
+    ending = "\n".join(done.stdout.splitlines()[-5:])
+    for expected in ("Finished 2 of 3", "sub-00_T1w.nii.gz: the file is truncated", str(result.out)):
+        assert expected in ending
+    assert "truncated" in error_note(result.out, Scan("sub-00")).read_text()
+
+
+def test_nothing_is_left_outside_the_output_folder(first_run):
+    folder = first_run[1].bids.parent
+    assert sorted(path.name for path in folder.iterdir()) == ["bids", "work"]
+    assert list((folder / "work").iterdir()) == []
+
+
+def test_the_same_input_gives_the_same_bytes(first_run):
+    _, result = first_run
+    files = [file for file in (result.out / result.scan.folder).iterdir() if file.suffix != ".json"]
+    assert len(files) > 20
+    for file in files:
+        twin = result.out / "sub-02/anat" / file.name.replace(GOOD, "sub-02")
+        assert file.read_bytes() == twin.read_bytes(), file.name
+
+
+def test_no_output_names_a_path_a_user_or_a_host(first_run):
+    _, result = first_run
+    private = [
+        "l'étude",
+        str(result.bids.parents[1]),
+        sys.prefix,
+        f"/{getpass.getuser()}/",
+        f" {socket.gethostname()} ",
+    ]
+    for file in filter(os.path.isfile, result.out.rglob("*")):
+        content = gzip.decompress(file.read_bytes()) if file.suffix == ".gz" else file.read_bytes()
+        assert [text for text in private if text.encode() in content] == [], file.name
+
+
+def test_a_finished_scan_is_skipped_even_after_a_move(finished):
+    before = stamps(finished)
+    done = again(finished)
+    assert (done.returncode, stamps(finished)) == (0, before)
+    assert "already done" in done.stdout
+
+
+def test_a_missing_prediction_reruns_only_the_prediction(finished):
+    finished.path(names.PREDICTIONS).unlink()
+    before = stamps(finished)
+    assert again(finished).returncode == 0
+    changed = [name for name, stamp in stamps(finished).items() if stamp != before.get(name)]
+    assert f"{GOOD}_predictions.tsv" in changed
+    assert all("predictions" in name or "saliency" in name for name in changed)
+
+
+def test_a_changed_input_is_processed_again_and_loses_its_old_prediction(finished):
+    save_image(demo_head(3), finished.scan.path(finished.bids, "T1w.nii.gz"))
+    killed_write = finished.path(names.QC).with_name(f".partial-0-{GOOD}_qc.tsv")
+    killed_write.touch()
+    assert again(finished, "--model", "none").returncode == 0
+    assert finished.qc["largest_voxel_mm"] == "3"
+    assert [name for name in stamps(finished) if "predictions" in name or "saliency" in name] == []
+    assert not killed_write.exists()
+
+
+def test_results_outlive_an_input_that_has_gone_bad(finished):
+    before = stamps(finished)
+    finished.scan.path(finished.bids, "T1w.nii.gz").write_bytes(b"")
+    assert (again(finished, "--overwrite").returncode, stamps(finished)) == (1, before)
+
+
+def test_a_folder_is_refused_for_another_engine_or_dataset(finished):
+    assert "results of the fast engine" in again(finished, "--engine", "ants").stderr
+    write_json(finished.bids / "dataset_description.json", {"Name": "Another hospital"})
+    assert "another dataset" in again(finished).stderr
+
+
+def test_raw_data_is_never_written_over(finished, first_run):
+    for out in (finished.bids, finished.bids / GOOD, first_run[1].bids):
+        done = adflow(finished.bids, out, "participant")
+        assert done.returncode == 1
+        assert done.stderr.startswith("adflow: error: ")
+        assert not (out / "logs").exists()
+
+
+def test_a_killed_worker_is_an_error_and_is_replaced():
+    worker = Worker()
+    try:
+        with pytest.raises(ScanError, match="killed"):
+            worker.call(signal.raise_signal, signal.SIGKILL)
+        assert worker.call(abs, -2) == 2
+    finally:
+        worker.close()
+
+
+def test_resources_follow_the_allocation(monkeypatch):
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")
+    monkeypatch.setenv("SLURM_MEM_PER_CPU", "2048")
+    assert (allocated_cores(), allocated_gb()) == (1, 2)
+    assert [count_workers(16, *rest, "fast") for rest in ((None, 99), (4, 99), (None, 4.9), (None, 0.1))] == [
+        16,
+        4,
+        2,
+        1,
+    ]
+
+
+def test_logs_keep_file_names_but_not_folders():
+    text = "No space: '/home/a b/c.nii', in /srv/x/y.h5 (n/a) 1/2"
+    assert without_folders(text) == "No space: 'c.nii', in y.h5 (n/a) 1/2"
+
+
+def test_a_nipype_plugin_runs_the_graph(finished, tmp_path):
+    expected = finished.path(names.PREDICTIONS).read_text()
+    finished.path(names.PREDICTIONS).unlink()
+    (tmp_path / "plugin.yml").write_text("plugin: Multiproc")
+    assert "no plugin called 'Multiproc'" in again(finished, "--use-plugin", tmp_path / "plugin.yml").stderr
+    (tmp_path / "plugin.yml").write_text("plugin: MultiProc\nplugin_args: {n_procs: 1}")
+    assert again(finished, "--use-plugin", tmp_path / "plugin.yml").returncode == 0
+    assert finished.path(names.PREDICTIONS).read_text() == expected
