@@ -41,7 +41,7 @@ def assemble_model(study: Study, trial: Trial, examples: Sequence[Example]) -> N
     performance = []
     for method, probabilities in held_out.items():
         rows = once & np.isfinite(probabilities).all(1)
-        decisions[method] = fit_decision(probabilities[rows], targets[rows])
+        decisions[method] = fit_decision(probabilities[rows], targets[rows], study.recipe.threshold)
         area, low, high = np.nan_to_num(class_auc(probabilities[rows], targets[rows], persons[rows]).interval)
         data = _data_name(study)
         performance.append(

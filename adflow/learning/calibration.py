@@ -11,8 +11,8 @@ _SLOPES = (1e-2, 1e2)
 """The slope stays positive, so that calibration never reverses the order of two scans' scores."""
 
 
-def fit_decision(probabilities: np.ndarray, targets: np.ndarray) -> Decision:
-    """Platt scaling, with one slope for all classes and an offset each; of two, Youden's threshold.
+def fit_decision(probabilities: np.ndarray, targets: np.ndarray, threshold: float | None = None) -> Decision:
+    """Platt scaling, with one slope and an offset a class; of two, ``threshold`` or else Youden's.
 
     Platt's (1999) softened targets keep the fit finite when a small validation set is separated perfectly.
     """
@@ -29,7 +29,7 @@ def fit_decision(probabilities: np.ndarray, targets: np.ndarray) -> Decision:
     decision = Decision(slope=slope, offsets=(0.0, *offsets))
     if classes > 2:
         return decision
-    threshold = youden_threshold(decision.calibrate(probabilities)[:, 1], targets == 1)
+    threshold = threshold or youden_threshold(decision.calibrate(probabilities)[:, 1], targets == 1)
     return decision.model_copy(update={"threshold": threshold})
 
 

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
@@ -85,8 +84,8 @@ class Trainer:
             images = Packed(batch.levels[part], batch.limits[part]).unpack(self.device)
             images = augment(images, self.recipe.augmentation, spacing)
             with torch.autocast(self.device.type, enabled=self.mixed):
-                logits = self.network(images, covariates[part].to(self.device))
-            loss = functional.cross_entropy(logits.float(), targets[part].to(self.device), reduction="sum")
+                known = (values[part].to(self.device) for values in (covariates, targets))
+                loss = self.network.loss(images, *known) * len(part)
             self.scaler.scale(loss / len(targets)).backward()
             total += loss.item()
         self.scaler.step(self.optimizer)

@@ -50,7 +50,9 @@ def model_card(info: ModelInfo) -> str:
         ),
         *([f"\n{recipe.notes.strip()}"] if recipe.notes else []),
         "\n## Probabilities\n",
-        "Calibration and any threshold (Youden's) come from validation data.",
+        "Calibration comes from validation data. The threshold was fixed in the recipe."
+        if recipe.threshold
+        else "Calibration and any threshold (Youden's) come from validation data.",
         "The probabilities assume that the classes are as common as in the training data.",
         rule,
         "\n## Measured performance\n",

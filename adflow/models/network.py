@@ -10,6 +10,7 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
+from torch.nn import functional
 
 from adflow.errors import AdflowError, ModelError
 from adflow.models.inputs import input_shape, with_slice_number
@@ -39,6 +40,10 @@ class Network(nn.Module):
 
     def adapt(self, volumes: Iterable[Tensor]) -> None:
         """Set whatever is measured from the training scans rather than learned."""
+
+    def loss(self, images: Tensor, covariates: Tensor, targets: Tensor) -> Tensor:
+        """What training minimises, as a mean over the batch."""
+        return functional.cross_entropy(self(images, covariates).float(), targets)
 
     def load_pretrained(self, file: Path | None) -> None:
         """Load published weights, from ``file`` if it is given."""

@@ -136,6 +136,8 @@ class Recipe(Section):
     split: SplitSpec = SplitSpec()
     training: TrainingSpec = TrainingSpec()
     augmentation: AugmentationSpec = AugmentationSpec()
+    threshold: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """Of two classes, the calibrated probability from which the second is chosen. None is Youden's."""
     seed: Annotated[int, Field(ge=0)] = 0
     description: str = ""
     notes: str = ""
