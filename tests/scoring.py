@@ -45,7 +45,7 @@ def apply_with_ants(moving, reference, transform, interpolator="linear"):
 
 
 def field_jacobians(transform):
-    """The determinant of the displacement field in an ITK file, by one-sided differences at each voxel."""
+    """The determinant of the displacement field in an ITK file, by forward differences."""
     with h5py.File(transform) as file:
         (part,) = (p for p in file["TransformGroup"].values() if b"Displacement" in p["TransformType"][0])
         fixed, parameters = part["TransformFixedParameters"][:], part["TransformParameters"][:]

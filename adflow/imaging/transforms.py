@@ -1,6 +1,8 @@
 """Nonlinear transforms between a template and a scan."""
 
+import itertools
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -78,9 +80,25 @@ class Warp:
 
 def determinant(field: Tensor) -> Tensor:
     """The Jacobian determinant of ``x + field(x)``, for a ``(3, x, y, z)`` field in voxels."""
-    (a, b, c), (d, e, f), (g, h, i) = (torch.gradient(component) for component in field)
-    for diagonal in (a, e, i):
-        diagonal += 1
+    columns = torch.gradient(field, dim=(1, 2, 3))
+    for axis, column in enumerate(columns):
+        column[axis] += 1
+    return _triple_product(*columns)
+
+
+def least_determinant(field: Tensor) -> Tensor:
+    """The least determinant at the corners of each cell: central differences can miss a fold."""
+    x, y, z = edges = [field.diff(dim=axis) for axis in (1, 2, 3)]
+    for axis, edge in enumerate(edges):
+        edge[axis] += 1
+    corners = itertools.product((slice(None, -1), slice(1, None)), repeat=3)
+    return reduce(
+        torch.minimum, (_triple_product(x[:, :, j, k], y[:, i, :, k], z[:, i, j]) for i, j, k in corners)
+    )
+
+
+def _triple_product(first: Tensor, second: Tensor, third: Tensor) -> Tensor:
+    (a, b, c), (d, e, f), (g, h, i) = first, second, third
     return a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g)
 
 

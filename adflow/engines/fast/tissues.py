@@ -27,7 +27,7 @@ _GREY_EDGE = 0.6
 """Where between CSF and pure GM a voxel counts as half of each."""
 _PRIOR_WEIGHT = 0.1
 _NEIGHBOUR_WEIGHT = 0.4
-_SURFACE_WEIGHT = 2.0
+_SURFACE_WEIGHT = 1.5
 """How strongly the brain's surface, which cortex covers, counts against WM."""
 
 

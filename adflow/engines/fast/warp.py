@@ -10,13 +10,14 @@ from functools import cache
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from adflow.imaging import template
 from adflow.imaging.grid import Grid
 from adflow.imaging.image import Image
 from adflow.imaging.resample import blur, regrid, world_to_unit
 from adflow.imaging.sampling import as_tensor, gradient, lattice, sample, smooth
-from adflow.imaging.transforms import Warp, determinant
+from adflow.imaging.transforms import Warp, least_determinant
 
 
 @dataclass(frozen=True)
@@ -25,18 +26,18 @@ class _Level:
     steps: int
     sigma: float = 0.9
     """Of the correlation's window, and of the smoothing of each update."""
+    noise_variance: float = 1e-3
 
 
 _WHOLE_BRAIN = (_Level(8, 12), _Level(4, 12), _Level(2, 8))
-_TEMPORAL_LOBES = _Level(1, 8, sigma=1.5)
+_TEMPORAL_LOBES = _Level(1, 10, sigma=1.6, noise_variance=2e-4)
 _TEMPORAL_BOX = (slice(17, 64), slice(32, 62), slice(20, 50))
 """Both medial temporal lobes on the field's grid: x ±46, y −52 to 6, z −40 to 18 mm."""
 _FADE_VOXELS = 3
 _FIELD_SIGMA = 0.7
 _STEP = 0.5
 _MOMENTUM = 0.5
-_NOISE_VARIANCE = 1e-3
-_LEAST_JACOBIAN = 0.12
+_LEAST_JACOBIAN = 0.06
 _BRIGHTEST = 1.3
 """Vessels and fat are clipped to this multiple of white matter."""
 
@@ -46,8 +47,7 @@ def fit_warp(brain: Image, affine: np.ndarray, device: str = "cpu") -> Warp:
     brain = brain.with_data(brain.data.clip(max=_BRIGHTEST))
     field = Image(np.zeros((3, 2, 2, 2), np.float32), np.eye(4))
     for level in _WHOLE_BRAIN:
-        field = _descend(_template_at(level.spacing_mm), brain, affine, field, level, device)
-        field = _unfold(field, device)
+        field = _descend(_template_at(level.spacing_mm), brain, affine, _unfold(field, device), level, device)
     return Warp.from_forward(affine, _unfold(_refine_temporal_lobes(brain, affine, field, device), device))
 
 
@@ -88,16 +88,15 @@ def _descend(
     moving = blur(brain, 0.4 * np.sqrt(np.maximum(max(level.spacing_mm, 2) ** 2 - brain.grid.spacing**2, 0)))
     target, source = as_tensor(fixed.data, device), as_tensor(moving.data, device)[None]
     field = as_tensor(regrid(start, fixed.grid).data / level.spacing_mm, device)
-    sigma = level.sigma
     pull_image = _Puller(moving.grid, fixed.grid, affine, field.device)
     pull_field = _Puller(fixed.grid, fixed.grid, np.eye(4), field.device)
-    target_mean, target_square = smooth(torch.stack([target, target**2]), sigma)
-    target_variance = target_square - target_mean**2 + _NOISE_VARIANCE
+    target_mean, target_square = smooth(torch.stack([target, target**2]), level.sigma)
+    target_variance = target_square - target_mean**2 + level.noise_variance
     update = torch.zeros_like(field)
     for _ in range(level.steps):
         (warped,) = pull_image(source, field)
-        force = _correlation_gradient(warped, target, target_mean, target_variance, sigma)
-        pull = smooth(gradient(warped).mul_(force), sigma)
+        force = _correlation_gradient(warped, target, target_mean, target_variance, level)
+        pull = smooth(gradient(warped).mul_(force), level.sigma)
         # Strong pulls saturate at one step, so that faint edges move as well as sharp ones.
         size = pull.square().sum(0).sqrt_()
         size += size.flatten()[::37].quantile(0.95) + 1e-12
@@ -107,14 +106,16 @@ def _descend(
 
 
 def _correlation_gradient(
-    warped: Tensor, target: Tensor, target_mean: Tensor, target_variance: Tensor, sigma: float
+    warped: Tensor, target: Tensor, target_mean: Tensor, target_variance: Tensor, level: _Level
 ) -> Tensor:
     """The derivative of the summed local correlations with respect to each voxel of ``warped``."""
-    mean, square, product = smooth(torch.stack([warped, warped**2, warped * target]), sigma)
-    variance = square - mean**2 + _NOISE_VARIANCE
+    mean, square, product = smooth(torch.stack([warped, warped**2, warped * target]), level.sigma)
+    variance = square - mean**2 + level.noise_variance
     scale = (variance * target_variance).rsqrt_()
     slope = scale * (product - mean * target_mean) / variance
-    scale, slope, offset = smooth(torch.stack([scale, slope, slope * mean - scale * target_mean]), sigma)
+    scale, slope, offset = smooth(
+        torch.stack([scale, slope, slope * mean - scale * target_mean]), level.sigma
+    )
     return scale * target - slope * warped + offset
 
 
@@ -123,7 +124,7 @@ def _unfold(in_mm: Image, device: str, max_steps: int = 40) -> Image:
     spacing = float(in_mm.grid.spacing[0])
     field = as_tensor(in_mm.data / spacing, device)
     for _ in range(max_steps):
-        tight = determinant(field) < _LEAST_JACOBIAN
+        tight = functional.pad(least_determinant(field) < _LEAST_JACOBIAN, (0, 1) * 3)
         if not tight.any():
             break
         field = field.lerp(smooth(field, 1.5), smooth(tight.float(), 1.5).mul_(30).clamp_(max=1))
