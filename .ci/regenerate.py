@@ -29,9 +29,11 @@ def write_graphs(folder: Path) -> None:
     folder.mkdir(exist_ok=True)
     for engine in ENGINE_SPACES:
         with tempfile.TemporaryDirectory() as out:
-            write_methods(Settings(DEMO, Path(out), engine=engine, models=(resolve_model(BUNDLED),)))
+            write_methods(
+                Settings(DEMO, Path(out), engine=engine, models=(resolve_model(BUNDLED),)), Path(out)
+            )
             for suffix in ("dot", "svg"):
-                shutil.copyfile(Path(out, f"logs/workflow.{suffix}"), folder / f"{engine}.{suffix}")
+                shutil.copyfile(Path(out, f"workflow.{suffix}"), folder / f"{engine}.{suffix}")
 
 
 if __name__ == "__main__":

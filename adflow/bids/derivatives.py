@@ -99,9 +99,15 @@ def publish(
     scan, by_ending = scan_of(source), {file.name: file for file in files}
     origin = {"Sources": [f"bids:raw:{source.as_posix()}"]}
     _retract(out_dir, scan)
+    withheld = _withholds(by_ending[names.QC])
     for ending, content in describe_derivatives(space).items():
-        more = scanner if ending == names.PREPROC_T1W else {}
-        write_json(scan.path(out_dir, names.sidecar(ending)), content | origin | more)
+        image, sidecar = scan.path(out_dir, ending), scan.path(out_dir, names.sidecar(ending))
+        if withheld:
+            del by_ending[ending]
+            image.unlink(missing_ok=True)
+            sidecar.unlink(missing_ok=True)
+        else:
+            write_json(sidecar, content | origin | (scanner if ending == names.PREPROC_T1W else {}))
     for ending in sorted(by_ending, key=lambda ending: ending == names.QC):
         with atomic(scan.path(out_dir, ending)) as partial:
             shutil.copyfile(by_ending[ending], partial)
@@ -134,13 +140,14 @@ def described_models(out_dir: Path, scan: Scan) -> dict[str, Any]:
 
 
 def _retract(out_dir: Path, scan: Scan) -> None:
-    """Remove what marks a scan as finished, what was predicted from it, and what a killed run left."""
+    """Remove what marks a scan as finished, what was predicted from it, and what a failed run left."""
     for ending in (names.QC, names.PREDICTIONS):
         scan.path(out_dir, names.sidecar(ending)).unlink(missing_ok=True)
         scan.path(out_dir, ending).unlink(missing_ok=True)
     for file in (out_dir / scan.folder).glob(f"{glob.escape(scan.name)}_space-*_saliency.*"):
         file.unlink(missing_ok=True)
     remove_partials(out_dir / scan.folder, scan.owns)
+    error_note(out_dir, scan).unlink(missing_ok=True)
 
 
 def _mark_finished(out_dir: Path, scan: Scan, table: str, fingerprint: str, more: dict[str, Any]) -> None:
@@ -149,17 +156,22 @@ def _mark_finished(out_dir: Path, scan: Scan, table: str, fingerprint: str, more
 
 def is_finished(out_dir: Path, scan: Scan, table: str, fingerprint: str) -> bool:
     """Whether the stage that ends in ``table`` was completed with the same input and settings."""
-    marker = scan.path(out_dir, names.sidecar(table))
     try:
-        return bool(read_json(marker)["Fingerprint"] == fingerprint) and scan.path(out_dir, table).exists()
-    except (OSError, ValueError, LookupError):
+        recorded = read_json(scan.path(out_dir, names.sidecar(table)))["Fingerprint"]
+        return bool(recorded == fingerprint and read_tsv(scan.path(out_dir, table)))
+    except (OSError, ValueError, LookupError, TypeError):
         return False
 
 
 def has_all_images(out_dir: Path, scan: Scan, space: str) -> bool:
-    images = describe_derivatives(space)
+    """Of a finished scan: whether nothing that was published has been deleted since."""
+    images = {} if _withholds(scan.path(out_dir, names.QC)) else describe_derivatives(space)
     endings = [*images, *map(names.sidecar, images), names.REGION_VOLUMES]
     return all(scan.path(out_dir, ending).exists() for ending in endings)
+
+
+def _withholds(qc_table: Path) -> bool:
+    return names.WITHHELD in qc_table.read_text(encoding="utf-8")
 
 
 def error_note(out_dir: Path, scan: Scan) -> Path:

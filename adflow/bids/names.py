@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 MNI = "MNI152NLin2009cAsym"
 IXI549 = "IXI549Space"
 TISSUES = ("GM", "WM", "CSF")
+SCAN_COLUMNS = ("participant_id", "session_id", "scan")
 
 ENGINE_SPACES = {"fast": MNI, "ants": MNI, "spm": IXI549}
 """The template that each engine normalises to."""
@@ -18,6 +20,8 @@ REGION_VOLUMES = "desc-regions_dseg.tsv"
 MTL_SLICES = "space-MNIrigid_desc-mtl_T1w.nii.gz"
 AFFINE_T1W = "space-MNIaffine_desc-preproc_T1w.nii.gz"
 QC = "qc.tsv"
+WITHHELD = "no images were written, as the mask may include the face"
+"""The last of a QC table's reasons, if that is so."""
 PREDICTIONS = "predictions.tsv"
 
 
@@ -50,6 +54,11 @@ class Scan:
     @property
     def session_id(self) -> str | None:
         return next((part for part in self.name.split("_") if part.startswith("ses-")), None)
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        """The cells that begin the scan's row in a table of several."""
+        return dict(zip(SCAN_COLUMNS, (self.participant_id, self.session_id, self.name), strict=True))
 
     @property
     def folder(self) -> Path:

@@ -1,6 +1,7 @@
 """The ``adflow`` command. Nothing heavy is imported until the arguments have been read."""
 
 import os
+import signal
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
@@ -26,6 +27,9 @@ _PROCESS_ENVIRONMENT = {
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     os.environ.update(_PROCESS_ENVIRONMENT)
+    signal.signal(
+        signal.SIGTERM, signal.default_int_handler
+    )  # a scheduler's time limit: clean up, as for Ctrl-C
     try:
         if arguments.analysis_level == "group":
             from adflow.workflows.group import run_group

@@ -8,7 +8,7 @@ from adflow.errors import ScanError
 from adflow.imaging import deepbet, template
 from adflow.imaging.grid import Grid
 from adflow.imaging.image import Image, bounding_box
-from adflow.imaging.pose import Pose
+from adflow.imaging.pose import Pose, has_signal
 from adflow.imaging.resample import regrid, resample
 
 _CLOSE_UP = Grid.upright((160, 160, 160), (-87, -125, -87.5), np.array([174, 216, 185]) / 159)
@@ -20,10 +20,7 @@ _MARGIN_MM = 8
 
 def extract_brain(head: Image, pose: Pose, device: str = "cpu") -> Image:
     """The head cropped to its brain: at least 1 inside the mask, which has no holes, and 0 outside."""
-    if pose.stripped:
-        mask = head.with_data(head.data > head.data.min())
-    else:
-        mask = _network_mask(head, pose.matrix, device)
+    mask = has_signal(head) if pose.stripped else _network_mask(head, pose.matrix, device)
     if not mask.data.any():
         raise ScanError("no brain was found in it")
     mask = mask.crop(bounding_box(mask, _MARGIN_MM))

@@ -24,6 +24,9 @@ _UPRIGHT = Grid.upright((96, 96, 96), (-100, -140, -150), np.array([200, 260, 28
 _CONVINCING = 0.5
 """Measured correlations with the template's head: right fits 0.6 to 0.9, wrong ones under 0.45."""
 _FINALISTS = 8
+_STRIPPED_RATIO = 1.4
+"""A stripped scan has signal in little more than its brain. Zeroing the air does not make a head so."""
+_USUAL_BRAIN_ML = 1300
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +54,9 @@ def find_pose(head: Image, skull_strip: str = "auto", device: str = "cpu") -> Po
     small = coarsen(head, 2)
     as_stored, *turns = _quarter_turns()
     brain = _rough_brain(small, _view(small.grid, as_stored), device)
-    stripped = _looks_stripped(head, brain)
+    # The rough mask of a turned brain can be far too small, so this first guess assumes a usual size.
+    signal_ml = has_signal(head).data.sum() * head.grid.voxel_ml
+    stripped = signal_ml < _STRIPPED_RATIO * max(_volume_ml(brain), _USUAL_BRAIN_ML)
     score, best = _search(small, small if stripped else brain, stripped)
     for turn in [] if stripped else turns:
         if score > _CONVINCING:
@@ -60,17 +65,20 @@ def find_pose(head: Image, skull_strip: str = "auto", device: str = "cpu") -> Po
         score, best = max((score, best), other, key=lambda result: result[0])
     if best is None:
         raise ScanError("no whole brain was found in it")
-    if not stripped:
-        brain = _rough_brain(small, Grid(_UPRIGHT.shape, best @ _UPRIGHT.affine), device)
+    brain = _rough_brain(small, Grid(_UPRIGHT.shape, best @ _UPRIGHT.affine), device)
+    stripped = bool(signal_ml < _STRIPPED_RATIO * _volume_ml(brain))
+    if not stripped and brain.data.any():
         best = linear.refine(_local_contrast(brain), [_target(True, 8)], best)
     return Pose(best, {"auto": stripped, "force": False, "skip": True}[skull_strip])
 
 
-def _looks_stripped(head: Image, rough_brain: Image) -> bool:
-    """Whether the scan has signal in little more than the brain. Air set to zero does not make it so."""
-    some = head.data[::2, ::2, ::2]
-    signal_ml = (some > some.min() + 10).sum() * 8 * head.grid.voxel_ml
-    return bool(signal_ml < 1.4 * max((rough_brain.data > 0).sum() * rough_brain.grid.voxel_ml, 1300))
+def has_signal(head: Image) -> Image:
+    """Where a conformed scan is above its background. Resampling leaves faint ripples there."""
+    return head.with_data(head.data > head.data.min() + 10)
+
+
+def _volume_ml(brain: Image) -> float:
+    return float((brain.data > 0).sum() * brain.grid.voxel_ml)
 
 
 def _view(grid: Grid, turn: np.ndarray) -> Grid:

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import inf
 
+from adflow.bids.names import WITHHELD
+
 
 @dataclass(frozen=True)
 class Check:
@@ -37,17 +39,21 @@ CHECKS = (
 )
 """Each limit lies between what good scans, old ones included, and planted faults gave (docs/outputs.md)."""
 
+_MASK_MEASURES = ("brain_mask_ml", "affine_stretch", "mask_overlap", "template_correlation")
+"""If one of these fails, what the mask holds may not be a brain."""
+
 
 def judge(measures: Mapping[str, float | None], remarks: Sequence[str] = ()) -> dict[str, str]:
     """The ``verdict`` and its ``reasons``, the gravest first. A measure that could not be taken fails."""
-    failures, warnings = [], []
+    failures, warnings = {}, []
     for check in CHECKS:
         value = measures[check.measure]
         reason = f"{check.reason} ({check.measure} {'n/a' if value is None else format(value, '.4g')})"
         if value is None or not check.fail_outside[0] <= value <= check.fail_outside[1]:
-            failures.append(reason)
+            failures[check.measure] = reason
         elif not check.warn_outside[0] <= value <= check.warn_outside[1]:
             warnings.append(reason)
     warnings += remarks
     verdict = "fail" if failures else "warn" if warnings else "pass"
-    return {"verdict": verdict, "reasons": "; ".join(failures + warnings)}
+    withheld = [WITHHELD] if failures.keys() & _MASK_MEASURES else []
+    return {"verdict": verdict, "reasons": "; ".join([*failures.values(), *warnings, *withheld])}

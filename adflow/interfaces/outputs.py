@@ -57,12 +57,17 @@ class Classify(Step):
     def compute(self, folder: Path) -> dict[str, Any]:
         from adflow.models.folder import read_model
         from adflow.models.predict import classify_scan
+        from adflow.models.saliency import saliency_paths
+        from adflow.models.source import Source
         from adflow.reports.predictions import describe_model
 
         given = self.inputs
         scan, model = raw.scan_of(Path(given.source)), Path(given.model)
         info = read_model(model)
         age, sex = age_and_sex(Path(given.bids_dir), scan) if info.covariates else (None, None)
+        if not given.saliency:  # maps from an earlier run would pass for this prediction's
+            for stale in saliency_paths(Source.open(Path(given.out_dir)), scan, info):
+                stale.unlink(missing_ok=True)
         row = classify_scan(
             Path(given.out_dir), scan, model, age=age, sex=sex, device=given.device, saliency=given.saliency
         )

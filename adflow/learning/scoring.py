@@ -15,7 +15,7 @@ from adflow.learning.baselines import apply_baseline, baseline_features
 from adflow.learning.cohort import Cohort
 from adflow.models.folder import BASELINES
 from adflow.models.inputs import InputError
-from adflow.models.predict import model_input, scan_columns
+from adflow.models.predict import model_input
 from adflow.models.saliency import saliency_maps
 from adflow.models.source import Source
 from adflow.models.trained import load_model
@@ -58,7 +58,7 @@ def score_trial(
             if name in baselines and np.isfinite(features).all():
                 outcomes[name] = model.decide(name, apply_baseline(baselines[name], features))
         for method, (probabilities, choice) in outcomes.items():
-            row = scan_columns(member.scan) | {"person": member.person, "model": info.name}
+            row = member.scan.columns | {"person": member.person, "model": info.name}
             row |= {"trial": str(info.trial), "method": method, "role": role}
             row |= {"label": member.label, "predicted": info.classes[choice]}
             scores.rows.append(row | {f"p_{c}": p for c, p in zip(info.classes, probabilities, strict=True)})

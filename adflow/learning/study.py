@@ -12,7 +12,6 @@ from adflow.files import read_json, write_json
 from adflow.learning.cohort import Cohort
 from adflow.learning.splits import Trial
 from adflow.models.folder import ModelInfo, fingerprint, weights_name
-from adflow.models.predict import scan_columns
 from adflow.models.recipe import Recipe
 from adflow.models.source import Source
 
@@ -105,7 +104,7 @@ class Study:
     def _split_rows(self) -> Iterator[dict[str, Any]]:
         for trial in self.trials:
             for member in self.cohort.members:
-                row = scan_columns(member.scan) | {"label": member.label, "trial": trial.number}
+                row = member.scan.columns | {"label": member.label, "trial": trial.number}
                 for number, fold in enumerate(trial.folds, 1):
                     held_out = "validation" if member.person in fold.validation else "test"
                     row[f"fold_{number}"] = "train" if member.person in fold.train else held_out

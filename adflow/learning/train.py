@@ -12,6 +12,7 @@ from safetensors.torch import save
 
 from adflow.errors import DatasetError, ModelError
 from adflow.files import atomic, write_json
+from adflow.imaging.sampling import resolve_device
 from adflow.learning.assemble import assemble_model
 from adflow.learning.cache import Example, cache_cohort
 from adflow.learning.cohort import build_cohort, first_scans
@@ -27,7 +28,7 @@ from adflow.models.folder import (
     resolve_model,
     weights_name,
 )
-from adflow.models.network import Network, build_network, choose_device, load_weights
+from adflow.models.network import Network, build_network, load_weights
 from adflow.models.recipe import Recipe, change_recipe
 from adflow.models.source import Source
 
@@ -124,7 +125,7 @@ def _start(name: str, recipe: Recipe, source: Source) -> Start:
 
 
 def _check_job(study: Study, job: Job) -> None:
-    choose_device(job.device)
+    resolve_device(job.device)
     split, architectures = study.recipe.split, study.recipe.network.architectures
     for option, asked, known in (
         ("trial", job.trials, range(1, split.trials + 1)),
@@ -171,7 +172,7 @@ def _train_network(
     network = _initial_network(study, job, architecture, fold)
     if not study.start:
         network.adapt(example.read().unpack() for example in run.train)
-    trainer = Trainer(network, study.recipe, choose_device(job.device))
+    trainer = Trainer(network, study.recipe, torch.device(resolve_device(job.device)))
     history = trainer.fit(run)
     scores = trainer.predict(run.validation)
     if not torch.tensor(scores).isfinite().all():

@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional
 
-from adflow.errors import AdflowError, ModelError
+from adflow.errors import ModelError
 from adflow.models.inputs import input_shape, with_slice_number
 from adflow.models.recipe import Recipe
 
@@ -83,10 +83,3 @@ def load_weights(network: Network, file: Path, except_for: str | None = None) ->
         raise ModelError(f"{file.name} is damaged, or is not a safetensors file.") from None
     except RuntimeError:
         raise ModelError(f"The weights in {file.name} are those of another network or input.") from None
-
-
-def choose_device(name: str) -> torch.device:
-    """``auto`` is the GPU if there is one."""
-    if name == "cuda" and not torch.cuda.is_available():
-        raise AdflowError("--device cuda was given, but PyTorch finds no GPU.")
-    return torch.device(name if name != "auto" else "cuda" if torch.cuda.is_available() else "cpu")

@@ -79,11 +79,6 @@ def model_input(
     return prepare_input(source.files(scan, spec), spec).unpack(), covariates
 
 
-def scan_columns(scan: Scan) -> dict[str, Any]:
-    """The columns that begin a table of several scans."""
-    return {"participant_id": scan.participant_id, "session_id": scan.session_id, "scan": scan.name}
-
-
 def predict_dataset(
     root: Path,
     models: Iterable[str],
@@ -102,7 +97,7 @@ def predict_dataset(
         for scan in tqdm(scans, desc=info.name, unit="scan", disable=None):
             age, sex = demographics(table.row(scan) if table else {})
             row = classify_scan(root, scan, folder, age=age, sex=sex, device=device, saliency=saliency)
-            rows.append(scan_columns(scan) | row)
+            rows.append(scan.columns | row)
     return sorted(rows, key=lambda row: row["scan"])
 
 

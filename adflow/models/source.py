@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
+from adflow.bids.derivatives import error_note
 from adflow.bids.names import IXI549, MNI, QC, Scan, scans_with
 from adflow.bids.tsv import read_tsv
 from adflow.errors import DatasetError
@@ -52,9 +53,15 @@ class Source:
         return sorted({*found, *scans_with(self.root, QC)})
 
     def failed_qc(self, scan: Scan) -> bool:
-        """Derivatives that other software made have no verdict, and are taken as they are."""
+        """Derivatives that other software made have no verdict, and are taken as they are.
+
+        adflow's own are half written without one, and may be of another image beside an error note.
+        """
         file = scan.path(self.root, QC)
-        return file.exists() and [row.get("verdict") for row in read_tsv(file)] not in (["pass"], ["warn"])
+        if not file.exists():
+            return self.engine is not None
+        verdicts = [row.get("verdict") for row in read_tsv(file)]
+        return verdicts not in (["pass"], ["warn"]) or error_note(self.root, scan).exists()
 
     def person_key(self, scan: Scan) -> str:
         """Recognises a person without listing labels. Whoever knows the dataset's name can reverse it."""

@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from adflow.imaging.sampling import resolve_device
 from adflow.models.decision import vote
 from adflow.models.folder import MODEL, ModelInfo, fingerprint, read_model, weights_name
 from adflow.models.inputs import InputError
-from adflow.models.network import Network, build_network, choose_device, load_weights
+from adflow.models.network import Network, build_network, load_weights
 
 VOTE = "vote"
 
@@ -57,7 +58,7 @@ class Trained:
 
 
 def load_model(folder: Path, device: str = "cpu") -> Trained:
-    info, target = read_model(folder), choose_device(device)
+    info, target = read_model(folder), torch.device(resolve_device(device))
     networks: dict[str, list[Network]] = {}
     for name in info.recipe.network.architectures:
         for fold in range(1, info.recipe.split.folds + 1):

@@ -22,7 +22,6 @@ QUALITY = ("template_correlation", "mtl_correlation", "mask_overlap", "tissue_ov
 """Measures of which only a low value is suspect."""
 HIPPOCAMPUS = "hippocampus_ml"
 _TISSUES = (*TISSUE_VOLUMES.values(), ICV)
-_FIRST_COLUMNS = ("participant_id", "session_id", "scan")
 
 Scanner = dict[str, Any]
 
@@ -71,13 +70,8 @@ def write_tables(
     """``group_qc.tsv`` has a row for every scan, and the other two for those that were processed."""
 
     def write(name: str, rows: list[tuple[Scan, dict[str, Any]]], *always: str) -> None:
-        found = dict.fromkeys([*_FIRST_COLUMNS, *always, *(column for _, row in rows for column in row)])
-        whole = (
-            dict(zip(_FIRST_COLUMNS, (scan.participant_id, scan.session_id, scan.name), strict=True))
-            | row
-            | scanners[scan]
-            for scan, row in rows
-        )
+        found = dict.fromkeys([*names.SCAN_COLUMNS, *always, *(column for _, row in rows for column in row)])
+        whole = (scan.columns | row | scanners[scan] for scan, row in rows)
         write_tsv(out_dir / f"group_{name}.tsv", whole, [*found, *SCANNER_COLUMNS])
 
     done = [result for result in results if result.processed]

@@ -62,7 +62,10 @@ def write_participant_page(report: Report) -> Path:
 def _section(out_dir: Path, result: Result, space: str) -> Section:
     if not result.processed:
         return Section(result, [], [], [])
-    figures, predictions = ScanFigures(out_dir, result.scan, space), read_predictions(out_dir, result)
+    predictions = read_predictions(out_dir, result)
+    if names.WITHHELD in result.reasons:
+        return Section(result, predictions, [], [])
+    figures = ScanFigures(out_dir, result.scan, space)
     maps = [
         figures.saliency(item.saliency, f"Saliency of {item.model}") for item in predictions if item.saliency
     ]

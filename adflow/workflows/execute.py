@@ -17,6 +17,15 @@ def warm_up() -> None:
     import torch  # noqa: F401
 
 
+def free_gpu_gb(device: str) -> float | None:
+    """None if the run will be on the CPU."""
+    import torch
+
+    from adflow.imaging.sampling import resolve_device
+
+    return torch.cuda.mem_get_info()[0] / 2**30 if resolve_device(device) == "cuda" else None
+
+
 def read_plugin(file: Path | None) -> dict[str, Any]:
     """The arguments of ``Workflow.run``."""
     if file is None:

@@ -33,6 +33,8 @@ def run_group(settings: Settings) -> list[Result]:
     """
     if settings.covariates and not settings.label_column:
         raise DatasetError("--covariates belong to a contrast: name its column with --label-column.")
+    if settings.selection.shard != (1, 1):
+        raise DatasetError("The group level is one job over all shards: leave out --shard.")
     results, notices = _gather(settings)
     label = column_key(settings.label_column or "")
     try:
@@ -72,6 +74,9 @@ def _gather(settings: Settings) -> tuple[list[Result], list[str]]:
     refused = {scan_of(Path(name)): cause for name, cause in found.refused.items()}
     results += [Result(scan, ERROR, cause) for scan, cause in refused.items()]
     notices = [f"No matching T1w: {', '.join(found.without_t1w)}."] if found.without_t1w else []
+    selection = settings.selection
+    if selection.participants or selection.sessions or selection.filter_file:
+        notices.append("The group files now describe only the selected scans, not the whole dataset.")
     return sorted(results, key=lambda result: result.scan), notices
 
 

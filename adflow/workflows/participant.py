@@ -1,7 +1,9 @@
 """The participant level: every selected scan, several side by side."""
 
+import shutil
 import sys
 import tempfile
+import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -12,17 +14,18 @@ from queue import SimpleQueue
 from typing import Any
 
 from adflow.bids import names
-from adflow.bids.derivatives import check_output_folder, error_note, write_dataset_files
+from adflow.bids.derivatives import check_output_folder, error_note, is_finished, write_dataset_files
 from adflow.bids.raw import Found, find_t1w, scan_of
-from adflow.bids.tsv import MISSING, read_tsv
 from adflow.engines.spm_program import require_spm
-from adflow.errors import AdflowError
+from adflow.errors import AdflowError, DatasetError
 from adflow.files import write_text
 from adflow.models.folder import check_models
 from adflow.reports.pending import PendingReports
+from adflow.reports.results import read_result
 from adflow.workflows import execute
 from adflow.workflows.progress import Progress, without_folders
-from adflow.workflows.resources import allocated_gb, count_workers
+from adflow.workflows.provenance import write_methods, write_settings
+from adflow.workflows.resources import GPU_WORKER_GB, allocated_gb, count_workers
 from adflow.workflows.resume import Planner
 from adflow.workflows.settings import Settings
 from adflow.workflows.worker import Worker
@@ -53,35 +56,48 @@ def run_participants(settings: Settings) -> list[Outcome]:
             workers[0].start(execute.warm_up)
         found = find_t1w(settings.bids_dir, settings.selection)
         check_output_folder(settings.out_dir, settings.bids_dir, settings.engine)
-        progress = _begin(settings, found)
         if settings.dry_run:
-            progress.close()
-            progress.say("".join(f"{file}\n" for file in found.files) + "Dry run: only logs/ was written.")
+            _dry_run(settings, found)
             return []
-        outcomes = _Run(settings, plugin, progress, workers).all(found)
+        usable = _within_gpu(workers, settings.device)
+        write_dataset_files(settings.out_dir, settings.bids_dir, settings.engine)
+        progress = _begin(settings, found, write_settings(settings))
+        outcomes = _Run(settings, plugin, progress, usable).all(found)
     finally:
         for worker in workers:
             worker.close()
     progress.close()
-    progress.say(_summary(outcomes, settings))
+    progress.say(_summary(outcomes))
+    print(f"Results are in '{settings.out_dir}'")
     return outcomes
 
 
-def _begin(settings: Settings, found: Found) -> Progress:
-    from adflow.workflows.provenance import write_methods, write_settings
+def _within_gpu(workers: list[Worker], device: str) -> list[Worker]:
+    """Those of the workers that the GPU, if one is used, has memory for."""
+    maybe = device == "cuda" or (device == "auto" and shutil.which("nvidia-smi"))
+    free_gb = workers[0].call(execute.free_gpu_gb, device) if maybe else None
+    return workers if free_gb is None else workers[: max(int(free_gb / GPU_WORKER_GB), 1)]
 
-    write_dataset_files(settings.out_dir, settings.bids_dir, settings.engine)
-    if settings.work_dir:
-        settings.work_dir.mkdir(parents=True, exist_ok=True)
+
+def _begin(settings: Settings, found: Found, run_folder: Path) -> Progress:
     total = len(found.files) + len(found.refused)
-    progress = Progress(total, write_settings(settings) / "log.txt")
+    progress = Progress(total, run_folder / "log.txt")
     progress.say(f"Found {total} T1w scan{'s' * (total != 1)}. Engine: {settings.engine}.")
-    for notice in [
-        *(f"{person} has no matching T1w: skipped." for person in found.without_t1w),
-        *write_methods(settings),
-    ]:
-        progress.say(notice)
+    for person in found.without_t1w:
+        progress.say(f"{person} has no matching T1w: skipped.")
     return progress
+
+
+def _dry_run(settings: Settings, found: Found) -> None:
+    run_folder = write_settings(settings)
+    progress = _begin(settings, found, run_folder)
+    progress.close()
+    # The methods that describe existing results are not replaced by those of a run that never happens.
+    logs = run_folder if any(settings.out_dir.glob("sub-*")) else settings.out_dir / "logs"
+    refused = (f"{name} would be refused: {cause}" for name, cause in found.refused.items())
+    for line in [*map(str, found.files), *refused, *write_methods(settings, logs)]:
+        progress.say(line)
+    print(f"Dry run: nothing was processed. The methods and graph are in '{logs}'")
 
 
 class _Run:
@@ -93,8 +109,13 @@ class _Run:
         self._settings, self._plugin, self._progress, self._workers = settings, plugin, progress, workers
         self._planner = Planner(settings)
         self._idle: SimpleQueue[Worker] = SimpleQueue()
+        self._methods_due = threading.Semaphore()
 
     def all(self, found: Found) -> list[Outcome]:
+        if self._settings.work_dir:
+            self._settings.work_dir.mkdir(parents=True, exist_ok=True)
+        if not (self._settings.out_dir / "logs/CITATION.md").exists():
+            self._write_methods()
         reports = PendingReports(self._settings.out_dir, found)
         workers = self._workers[: max(len(found.files), 1)]
         threads = min(
@@ -110,30 +131,46 @@ class _Run:
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
+    def _write_methods(self) -> None:
+        """Once a run, and not for one that computes nothing: its versions may not be the results'."""
+        if self._methods_due.acquire(blocking=False):
+            for notice in write_methods(self._settings, self._settings.out_dir / "logs"):
+                self._progress.say(notice)
+
     def _one(self, source: Path, threads: int) -> Outcome:
         settings, scan, started = self._settings, scan_of(source), time.monotonic()
-        note = error_note(settings.out_dir, scan)
+        note, job = error_note(settings.out_dir, scan), None
         worker = self._idle.get()
         try:
-            if job := self._planner.plan(source):
+            job = self._planner.plan(source)
+            if not (job and job.process):  # else it stays until new results replace those it hides
+                note.unlink(missing_ok=True)
+            if job:
+                self._write_methods()
                 with tempfile.TemporaryDirectory(prefix=f"{scan.name}-", dir=settings.work_dir) as work:
                     worker.call(execute.run_job, settings, job, threads, Path(work), self._plugin)
-            note.unlink(missing_ok=True)
+            return self._finished(source, f"{time.monotonic() - started:.1f} s" if job else None)
         except (AdflowError, OSError) as error:
             sys.stderr.writelines(getattr(error, "__notes__", []))
-            with suppress(OSError):
-                write_text(note, without_folders(f"{error}\n"))
+            # The note hides the scan's results, so it is not for a fault of a model or a table.
+            sound = is_finished(settings.out_dir, scan, names.QC, job.image_fingerprint) if job else False
+            if not sound and not isinstance(error, DatasetError):
+                with suppress(OSError):
+                    write_text(note, without_folders(f"{error}\n"))
             return self._failed(source.name, str(error))
         finally:
             self._idle.put(worker)
-        (qc,) = read_tsv(scan.path(settings.out_dir, names.QC))
-        rows = read_tsv(scan.path(settings.out_dir, names.PREDICTIONS)) if settings.models else []
-        rows = rows[: len(settings.models)]
-        reasons = "" if qc["reasons"] == MISSING else f" ({qc['reasons']})"
-        took = f"{time.monotonic() - started:.1f} s" if job else "already done"
-        found = [f"QC {qc['verdict']}{reasons}", *(_prediction(row, with_number=True) for row in rows), took]
-        self._progress.step(f"{scan.name}: {'; '.join(found)}", important=qc["verdict"] == "fail")
-        return Outcome(source.name, None, qc["verdict"], tuple(map(_prediction, rows)), skipped=not job)
+
+    def _finished(self, source: Path, took: str | None) -> Outcome:
+        out_dir, models, scan = self._settings.out_dir, self._settings.models, scan_of(source)
+        result = read_result(out_dir, scan)
+        if not result.processed:
+            raise DatasetError(result.reasons)
+        rows = result.predictions[: len(models)]
+        verdict = f"QC {result.verdict}" + f" ({result.reasons})" * bool(result.reasons)
+        found = [verdict, *(_prediction(row, with_number=True) for row in rows), took or "already done"]
+        self._progress.step(f"{scan.name}: {'; '.join(found)}", important=result.verdict == "fail")
+        return Outcome(source.name, None, result.verdict, tuple(map(_prediction, rows)), skipped=not took)
 
     def _report(self, reports: PendingReports, outcome: Outcome) -> Outcome:
         """Write the participant's report if this was their last scan, which fails if the report does."""
@@ -159,7 +196,7 @@ def _prediction(row: dict[str, str], with_number: bool = False) -> str:
     return f"{row['model']}: {row['predicted']}{number}"
 
 
-def _summary(outcomes: list[Outcome], settings: Settings) -> str:
+def _summary(outcomes: list[Outcome]) -> str:
     done = [outcome for outcome in outcomes if not outcome.error]
     verdicts = Counter(outcome.verdict for outcome in done)
     predictions = Counter(prediction for outcome in done for prediction in outcome.predictions)
@@ -172,4 +209,4 @@ def _summary(outcomes: list[Outcome], settings: Settings) -> str:
         counts = ", ".join(f"{name} ×{count}" for name, count in sorted(predictions.items()))
         lines.append(f"Predictions, for research and not diagnosis: {counts}.")
     lines += [f"Not processed: {outcome.name}: {outcome.error}" for outcome in outcomes if outcome.error]
-    return "\n".join([*lines, f"Results are in '{settings.out_dir}'"])
+    return "\n".join(lines)

@@ -9,11 +9,12 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-_FOLDERS = re.compile(r"""(?<=')/[^']*/|(?<=")/[^"]*/|(?<![^\s(=:])/\S*/""")
+_FOLDERS = re.compile(r"""(?<![^\s(=:'"])/.*/""")
+"""Up to the line's last slash, since a folder's name may hold spaces and quotes."""
 
 
 def without_folders(text: str) -> str:
-    """The text with each absolute path cut down to its last name, as the output folder gets shared."""
+    """The text with absolute paths cut down to a last name, as the output folder gets shared."""
     return _FOLDERS.sub("", text)
 
 

@@ -10,14 +10,14 @@ from pathlib import Path
 from adflow import __version__
 from adflow.data import DATA_DIR
 from adflow.files import write_json, write_text
-from adflow.workflows.graph import to_dot
-from adflow.workflows.scan import init_scan_wf
 from adflow.workflows.settings import Job, Settings
 
 
-def write_methods(settings: Settings) -> list[str]:
+def write_methods(settings: Settings, logs: Path) -> list[str]:
     """Write the methods text, its references and the graph. Returns notices for the user."""
-    logs = settings.out_dir / "logs"
+    from adflow.workflows.graph import to_dot  # Nipype, which a rerun with nothing to do is spared
+    from adflow.workflows.scan import init_scan_wf
+
     workflow = init_scan_wf(settings=settings, job=Job(Path("sub-01/anat/sub-01_T1w.nii.gz")))
     text = "\n\n".join(workflow.paragraphs()) + "\n"
     entries = (DATA_DIR / "references.bib").read_text(encoding="utf-8").strip().split("\n\n")

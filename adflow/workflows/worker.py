@@ -29,12 +29,17 @@ class Worker:
             theirs.close()
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Raises KeyboardInterrupt once the worker is closed, as that is no fault of the scan's."""
         self.start()
         try:
+            if self._closed:
+                raise EOFError
             self._pipe.send((function, arguments))
             result, error = self._pipe.recv()
         except (EOFError, OSError):
             self._stop()
+            if self._closed:
+                raise KeyboardInterrupt from None
             raise ScanError("its worker process was killed, most likely for lack of memory") from None
         if error:
             raise error

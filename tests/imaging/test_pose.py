@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from nibabel.affines import apply_affine
-from scipy.ndimage import binary_fill_holes
+from scipy.ndimage import binary_fill_holes, shift
 
 from adflow.engines.fast.affine import align
 from adflow.imaging.conform import conform
@@ -85,3 +85,17 @@ def test_the_slices_hold_most_of_the_manual_hippocampus(real_data):
     print(f"{np.mean(shares):.1%} on average, {min(shares):.1%} at least")
     assert len(shares) >= 10
     assert np.mean(shares) >= 0.88
+
+
+def test_a_small_head_is_not_taken_for_a_stripped_brain():
+    head = demo_head(2)
+    assert not find_pose(Image(head.data, np.diag([0.75, 0.75, 0.75, 1]) @ head.affine)).stripped
+
+
+def test_a_stripped_brain_may_be_turned_and_resampled(brain):
+    moved = brain.with_data(
+        shift(np.pad(brain.data, 4), (0.4, 0.3, 0.2)).clip(min=0).transpose(2, 0, 1).copy()
+    )
+    found = find_pose(moved)
+    assert found.stripped
+    assert (extract_brain(moved, found).data > 0).sum() == pytest.approx((brain.data > 0).sum(), rel=0.1)

@@ -78,7 +78,11 @@ def test_an_unusable_scan_is_refused_or_fails_and_has_no_prediction(results, nam
         assert result.qc["verdict"] == "fail"
         assert [row["predicted"] for row in read_tsv(result.path(names.PREDICTIONS))] == ["n/a"]
     else:
-        assert "brain" in error_note(result.out, result.scan).read_text()
+        assert (
+            error_note(result.out, result.scan)
+            .read_text()
+            .startswith(("no whole brain", "it cannot be aligned"))
+        )
         assert not result.path(names.PREDICTIONS).exists()
 
 
@@ -88,3 +92,10 @@ def test_thick_slices_get_maps_but_no_prediction(results):
     assert result.image(WARPED).data.any()
     (row,) = read_tsv(result.path(names.PREDICTIONS))
     assert (row["status"], row["predicted"], row["p_AD"]) == ("failed_qc", "n/a", "n/a")
+
+
+@pytest.mark.parametrize("name", ["t2", "half", "halfzeroed", "slab", "noise"])
+def test_no_image_is_published_from_a_mask_that_may_hold_a_face(results, name):
+    out = results[name].out
+    assert list(out.glob(f"sub-{name}/anat/*.gz")) == []
+    assert "data:image" not in (out / f"sub-{name}.html").read_text().partition("<body")[2]

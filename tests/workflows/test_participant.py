@@ -3,10 +3,13 @@
 import getpass
 import gzip
 import os
+import re
 import shutil
 import signal
 import socket
+import subprocess
 import sys
+import time
 
 import pytest
 
@@ -16,10 +19,13 @@ from adflow.bids.names import Scan
 from adflow.errors import ScanError
 from adflow.files import write_json
 from adflow.imaging.image import save_image
+from adflow.models.folder import BUNDLED, resolve_model
+from adflow.models.source import Source
+from adflow.reports.results import read_result
 from adflow.workflows.progress import without_folders
 from adflow.workflows.resources import allocated_cores, allocated_gb, count_workers
 from adflow.workflows.worker import Worker
-from tests.datasets import Result, adflow, demo_head, make_dataset
+from tests.datasets import BIN, Result, adflow, demo_head, make_dataset
 
 GOOD = "sub-01"
 
@@ -80,16 +86,16 @@ def test_the_same_input_gives_the_same_bytes(first_run):
 
 def test_no_output_names_a_path_a_user_or_a_host(first_run):
     _, result = first_run
-    private = [
-        "l'étude",
-        str(result.bids.parents[1]),
-        sys.prefix,
-        f"/{getpass.getuser()}/",
-        f" {socket.gethostname()} ",
-    ]
+    private = ["l'étude", str(result.bids.parents[1]), sys.prefix]
+    names_of_ours = re.compile(
+        rf"(?<![\w:-])({re.escape(getpass.getuser())}|{re.escape(socket.gethostname())})\b"
+    )
     for file in filter(os.path.isfile, result.out.rglob("*")):
         content = gzip.decompress(file.read_bytes()) if file.suffix == ".gz" else file.read_bytes()
         assert [text for text in private if text.encode() in content] == [], file.name
+        if file.suffix != ".h5":
+            text = (content[:352] if file.suffix == ".gz" else content).decode("latin-1")
+            assert not names_of_ours.search(re.sub(r"base64,[\w+/=]+", "", text)), file.name
 
 
 def test_a_finished_scan_is_skipped_even_after_a_move(finished):
@@ -161,8 +167,8 @@ def test_resources_follow_the_allocation(monkeypatch):
 
 
 def test_logs_keep_file_names_but_not_folders():
-    text = "No space: '/home/a b/c.nii', in /srv/x/y.h5 (n/a) 1/2"
-    assert without_folders(text) == "No space: 'c.nii', in y.h5 (n/a) 1/2"
+    text = '1/2 of sub-01/anat (n/a)\nNo space: "/home/l\'an 2/c.nii"\nin /srv/x/y.h5'
+    assert without_folders(text) == '1/2 of sub-01/anat (n/a)\nNo space: "c.nii"\nin y.h5'
 
 
 def test_a_nipype_plugin_runs_the_graph(finished, tmp_path):
@@ -173,3 +179,44 @@ def test_a_nipype_plugin_runs_the_graph(finished, tmp_path):
     (tmp_path / "plugin.yml").write_text("plugin: MultiProc\nplugin_args: {n_procs: 1}")
     assert again(finished, "--use-plugin", tmp_path / "plugin.yml").returncode == 0
     assert finished.path(names.PREDICTIONS).read_text() == expected
+
+
+def test_a_terminated_run_leaves_no_work_files_and_no_error(finished, tmp_path):
+    before, work = stamps(finished), tmp_path / "work"
+    options = ["--participant-label", "01", "--overwrite", "-w", work]
+    with subprocess.Popen([BIN / "adflow", finished.bids, finished.out, "participant", *options]) as process:
+        while process.poll() is None and not any(work.rglob("head.nii")):
+            time.sleep(0.1)
+        process.terminate()
+    assert (process.returncode, list(work.iterdir()), stamps(finished)) == (130, [], before)
+    assert not error_note(finished.out, finished.scan).exists()
+
+
+def test_a_damaged_model_does_not_hide_finished_images(finished, tmp_path):
+    model = shutil.copytree(resolve_model(BUNDLED), tmp_path / "model")
+    for weights in model.glob("*.safetensors"):
+        weights.write_bytes(b"damaged")
+    assert again(finished, "--model", model).returncode == 1
+    assert read_result(finished.out, finished.scan).verdict == "pass"
+
+
+def test_results_of_an_input_that_was_replaced_get_no_prediction(finished):
+    assert not Source.open(finished.out).failed_qc(finished.scan)
+    finished.scan.path(finished.bids, "T1w.nii.gz").write_bytes(b"")
+    again(finished)
+    assert Source.open(finished.out).failed_qc(finished.scan)
+
+
+def test_a_damaged_table_is_made_again(finished):
+    expected = finished.path(names.PREDICTIONS).read_text()
+    finished.path(names.PREDICTIONS).write_text("")
+    assert again(finished, "--no-saliency").returncode == 0
+    assert finished.path(names.PREDICTIONS).read_text() == expected
+    assert [name for name in stamps(finished) if "saliency" in name] == []
+
+
+@pytest.mark.parametrize("options", [["--dry-run", "--skull-strip", "skip"], ["--model", "none"]])
+def test_a_run_that_computes_nothing_leaves_the_methods_alone(finished, options):
+    before = (finished.out / "logs/CITATION.md").read_text()
+    assert again(finished, *options).returncode == 0
+    assert (finished.out / "logs/CITATION.md").read_text() == before

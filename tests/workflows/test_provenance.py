@@ -14,8 +14,9 @@ from tests.datasets import DEMO, REPOSITORY, adflow, demo_head, make_dataset
 
 
 def logs_for(engine, out):
-    out.mkdir(exist_ok=True)
-    notices = write_methods(Settings(DEMO, out, engine=engine, models=(resolve_model(BUNDLED),)))
+    notices = write_methods(
+        Settings(DEMO, out, engine=engine, models=(resolve_model(BUNDLED),)), out / "logs"
+    )
     return out / "logs", notices
 
 
@@ -49,7 +50,7 @@ def test_a_dry_run_writes_the_methods_and_processes_nothing(tmp_path):
     done = adflow(DEMO, tmp_path, "participant", "--dry_run", "--skull-strip", "skip")
     assert "sub-colin27_T1w.nii.gz" in done.stdout
     assert "skull-stripped beforehand" in (tmp_path / "logs/CITATION.md").read_text()
-    assert list(tmp_path.glob("sub-*")) == []
+    assert [path.name for path in tmp_path.iterdir()] == ["logs"]
 
 
 def test_a_workflow_connects_into_a_users_own(tmp_path):
