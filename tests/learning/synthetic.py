@@ -1,10 +1,6 @@
 """Small made-up derivatives, in which patients have a dark spot, and a recipe that learns it in seconds."""
 
-import os
-from pathlib import Path
-
 import numpy as np
-import pytest
 
 from adflow.bids.names import AFFINE_T1W, MNI, QC, Scan
 from adflow.bids.tsv import write_tsv
@@ -81,10 +77,3 @@ def run(*arguments):
 def train(root, model, *options):
     assert run("train", root, model, "--recipe", root / "recipe.toml", *options) == 0
     return model
-
-
-def real_slabs():
-    folder = Path(os.environ.get("ADFLOW_TEST_DATA", "../shared/data"), "oasis1-slabs")
-    if not folder.is_dir():
-        pytest.skip("ADFLOW_TEST_DATA holds no oasis1-slabs")
-    return folder

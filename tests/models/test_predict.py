@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 
-from adflow.bids.names import AFFINE_T1W, Scan
 from adflow.errors import ModelError
 from adflow.files import read_json, write_json
 from adflow.imaging.image import load_image
@@ -21,7 +20,6 @@ from tests.learning.synthetic import (
     add_scan,
     describe_dataset,
     make_dataset,
-    real_slabs,
     train,
 )
 
@@ -128,16 +126,6 @@ def test_broken_model_folders_are_named(model, root):
         read_model(copy)
     with pytest.raises(ModelError, match="neither a folder"):
         resolve_model("nothing")
-
-
-def test_the_bundled_model_tells_clear_dementia_from_youth(root):
-    slabs, calls = real_slabs(), []
-    # OASIS-1's sub-0028 has CDR 1, and sub-0004 is 28 years old.
-    for scan in (Scan("sub-0028_ses-1"), Scan("sub-0004_ses-1")):
-        scan.path(root, AFFINE_T1W).parent.mkdir(parents=True)
-        shutil.copy(scan.path(slabs, AFFINE_T1W), scan.path(root, AFFINE_T1W))
-        calls.append(classify_scan(root, scan, resolve_model(BUNDLED))["predicted"])
-    assert calls == ["AD", "CN"]
 
 
 def test_votes_follow_the_majority_then_the_most_certain_network():

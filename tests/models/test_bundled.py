@@ -1,0 +1,129 @@
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from nibabel.affines import apply_affine
+from scipy.special import logit
+
+from adflow.bids.names import AFFINE_T1W, Scan
+from adflow.bids.tsv import read_tsv
+from adflow.errors import ModelError
+from adflow.files import write_json
+from adflow.imaging.grid import Grid
+from adflow.imaging.image import load_image, save_image
+from adflow.imaging.resample import blur, resample
+from adflow.imaging.template import load_atlas, load_brain, region_indices
+from adflow.models.architectures._hippocampus import find_shifts, shifted
+from adflow.models.folder import BUNDLED, read_model, resolve_model
+from adflow.models.network import build_network
+from adflow.models.predict import classify_scan
+from adflow.models.recipe import load_recipe
+from adflow.models.trained import cached_model
+from tests import planted
+from tests.learning.synthetic import run
+
+FOLDER = resolve_model(BUNDLED)
+SCAN = Scan("sub-1")
+LOBES = Grid.upright((121, 60, 61), (-60, -50, -42))
+
+
+@pytest.fixture(scope="module")
+def brain():
+    return resample(load_brain(), LOBES)
+
+
+@pytest.fixture(scope="module")
+def hippocampi():
+    atlas = resample(load_atlas(), LOBES, mode="nearest")
+    return [atlas.with_data(atlas.data == index) for index in region_indices("Hippocampus")]
+
+
+@pytest.fixture
+def classify(tmp_path):
+    write_json(tmp_path / "dataset_description.json", {"Name": "Test"})
+
+    def classify(image, **options):
+        save_image(image, SCAN.path(tmp_path, AFFINE_T1W))
+        row = classify_scan(tmp_path, SCAN, FOLDER, **options)
+        return row | {"logit": logit(row["p_AD"])}
+
+    return classify
+
+
+def test_the_shipped_folder_is_small_and_comes_from_the_shipped_recipe():
+    info = read_model(FOLDER)
+    assert info.recipe == load_recipe(BUNDLED)
+    assert info.decisions["model"].threshold == 0.5
+    assert sum(file.stat().st_size for file in FOLDER.iterdir()) < 15e6
+
+
+def test_planted_atrophy_turns_the_template_from_cn_to_ad(classify, brain, hippocampi):
+    rows = [classify(planted.widen_horns(brain, hippocampi, 0.25, factor)) for factor in (1, 0.85, 0.7, 0.55)]
+    assert (np.diff([row["logit"] for row in rows]) > 0.3).all()
+    assert [rows[0]["predicted"], rows[-1]["predicted"]] == ["CN", "AD"]
+    assert all(0 < row["spread"] < 0.3 for row in rows)
+
+
+CHANGES = {
+    "units": lambda image: image.with_data(image.data * 900),
+    "mirrored": lambda image: image.with_data(image.data[::-1].copy()),
+    "low contrast": lambda image: image.with_data(image.data**0.6),
+    "blur": lambda image: blur(image, 1),
+    "shift": lambda image: resample(image, LOBES, planted.rigid_motion([0, 0, 0], [2, 0, -3])),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_what_scanners_and_fits_change_hardly_moves_the_score(classify, brain, hippocampi, change):
+    borderline = planted.widen_horns(brain, hippocampi, 0.25, 0.8)
+    assert classify(CHANGES[change](borderline))["logit"] == pytest.approx(
+        classify(borderline)["logit"], abs=0.3
+    )
+
+
+def test_saliency_peaks_at_a_hippocampus(classify, brain, hippocampi, tmp_path):
+    classify(brain, saliency=True)
+    saliency = load_image(SCAN.path(tmp_path, f"space-MNIaffine_label-AD_desc-{BUNDLED}_saliency.nii.gz"))
+    peak = apply_affine(saliency.affine, np.unravel_index(saliency.data.argmax(), saliency.data.shape))
+    inside = apply_affine(LOBES.affine, np.argwhere(hippocampi[0].data | hippocampi[1].data))
+    assert np.linalg.norm(inside - peak, axis=1).min() < 3
+
+
+def test_alignment_finds_known_shifts():
+    reference = cached_model(FOLDER, "cpu").networks["hippocampus_cnn"][0].reference
+    shifts = torch.tensor([[0, 0], [3.5, -2], [-1, 4.0]])
+    moved = shifted(reference.expand(3, -1, -1, -1), -shifts)
+    assert torch.allclose(find_shifts(moved, reference), shifts, atol=0.2)
+
+
+def test_another_input_box_is_refused():
+    with pytest.raises(ModelError, match="input box and spacing"):
+        build_network("hippocampus_cnn", load_recipe(BUNDLED, {"input.spacing": 1}), 2)
+
+
+def test_real_rescans_agree(real_data):
+    slabs = real_data / "oasis1-slabs"
+    people = [folder.parent.name for folder in slabs.glob("sub-*/ses-2")]
+    scores = [[classify_scan(slabs, Scan(f"{p}_ses-{n}"), FOLDER)["p_AD"] for n in (1, 2)] for p in people]
+    assert len(scores) == 8
+    assert np.abs(np.diff(logit(scores))).max() < 0.3
+
+
+def test_clear_dementia_is_told_from_youth(real_data):
+    # OASIS-1's sub-0028 has CDR 1, and sub-0004 is 28 years old.
+    scans = (Scan("sub-0028_ses-1"), Scan("sub-0004_ses-1"))
+    assert [classify_scan(real_data / "oasis1-slabs", s, FOLDER)["predicted"] for s in scans] == ["AD", "CN"]
+
+
+def test_both_networks_learn_dementia_against_middle_age_from_a_few_people(real_data, tmp_path):
+    slabs, few = real_data / "oasis1-slabs", tmp_path / "few"
+    rows = read_tsv(slabs / "participants.tsv")
+    healthy = [row for row in rows if row["cdr"] == "0" and float(row["age"]) < 60]
+    for row in healthy[:10] + [row for row in rows if row["cdr"] == "1"][:10]:
+        shutil.copytree(slabs / row["participant_id"], few / row["participant_id"])
+    shutil.copy(slabs / "dataset_description.json", few)
+    quick = ("--select", "--set", "split.trials=1", "split.folds=2", "training.batch_size=5")
+    assert run("train", few, tmp_path / "model", "--recipe", BUNDLED, "--labels", slabs, *quick) == 0
+    scores = {score.method: score.auc for score in read_model(tmp_path / "model").performance}
+    assert min(scores["hippocampus_cnn"], scores["hippocampus_linear"]) > 0.8
