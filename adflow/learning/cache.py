@@ -64,7 +64,9 @@ def cache_cohort(source: Source, cohort: Cohort, spec: InputSpec, folder: Path) 
             try:
                 levels, limits = prepare_input(files, spec)
             except InputError as error:
-                raise DatasetError(f"{error} Change the recipe's input, or leave the scan out.") from None
+                raise DatasetError(
+                    f"{error} Change the recipe's input, or drop it: --select 'scan != {member.scan.name}'."
+                ) from None
             with atomic(cached) as partial:
                 partial.write_bytes(save({"levels": levels.contiguous(), "limits": limits}))
         covariates = encode_covariates(spec.covariates, member.age, member.sex)

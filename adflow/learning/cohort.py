@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from adflow.bids.labels import Labels, demographics
-from adflow.bids.names import Scan
+from adflow.bids.names import SCAN_COLUMNS, Scan
 from adflow.bids.tables import Row, column_key
 from adflow.bids.values import same_value
 from adflow.errors import DatasetError
@@ -116,7 +116,7 @@ def _labelled(
     table, label_column = Labels(labels, scans), column_key(recipe.cohort.label_column)
     conditions = {text: Condition.parse(text) for text in recipe.cohort.select}
     wanted = [label_column, *recipe.input.covariates, *columns, *(c.column for c in conditions.values())]
-    if absent := [name for name in wanted if name not in {*table.columns, *SCANNER_COLUMNS}]:
+    if absent := [name for name in wanted if name not in {*table.columns, *SCANNER_COLUMNS, *SCAN_COLUMNS}]:
         raise DatasetError(
             f"The labels in '{labels.name}' have no column '{absent[0]}' "
             f"(found: {', '.join(sorted(table.columns)) or 'no table'}). "
@@ -126,7 +126,7 @@ def _labelled(
         left_out["row without a scan"] = list(dict.fromkeys(table.without_scans))
     members, spellings = [], list(recipe.cohort.classes)
     for scan in sorted(scans, key=lambda scan: (scan.participant_id, table.visit_number(scan), scan.name)):
-        cells = _scanner(source, scan) | table.row(scan, label_column)
+        cells = _scanner(source, scan) | table.row(scan, label_column) | scan.columns
         faults = {
             "failed QC": source.failed_qc(scan),
             "input file is missing": not all(file.exists() for file in source.files(scan, recipe.input)),

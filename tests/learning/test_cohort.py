@@ -71,6 +71,7 @@ def test_classes_come_from_another_column_or_a_sidecar(clinic):
         "old",
     )
     assert len(cohort_of(clinic, select=["field_strength == 1.5"]).members) == 7
+    assert len(cohort_of(clinic, select=["scan != sub-000|sub-001"]).members) == 30
 
 
 def test_unusable_labels_are_explained(clinic):
