@@ -1,0 +1,55 @@
+"""The demo's output against the example tree in ``bids_derivatives/``, which ``make generated`` rewrites."""
+
+import json
+
+import pytest
+from bids import BIDSLayout
+
+from adflow.bids import names
+from adflow.bids.tsv import read_tsv
+from tests.datasets import REPOSITORY
+from tests.scoring import validator_errors
+
+EXAMPLE = REPOSITORY / "bids_derivatives"
+
+
+def files(root):
+    paths = (path.relative_to(root) for path in root.rglob("*") if path.is_file())
+    # Run folders are named by time, and the drawing needs Graphviz.
+    return sorted(path for path in paths if "runs" not in path.parts and path.name != "workflow.svg")
+
+
+def test_a_run_writes_the_files_of_the_example(demo_run):
+    assert files(demo_run.out) == files(EXAMPLE)
+
+
+def test_sidecars_match(demo_run):
+    for file in filter(lambda file: file.suffix == ".json", files(EXAMPLE)):
+        assert json.loads((demo_run.out / file).read_bytes()) == json.loads((EXAMPLE / file).read_bytes()), (
+            file
+        )
+
+
+def test_tables_match_in_columns_and_values(demo_run):
+    for file in filter(lambda file: file.suffix == ".tsv", files(EXAMPLE)):
+        for ours, example in zip(read_tsv(demo_run.out / file), read_tsv(EXAMPLE / file), strict=True):
+            assert list(ours) == list(example)
+            for column, cell in example.items():
+                is_number = cell.lstrip("-")[0].isdigit()
+                expected = pytest.approx(float(cell), rel=0.02, abs=0.03) if is_number else cell
+                assert (float(ours[column]) if is_number else ours[column]) == expected, (file, column)
+
+
+def test_the_validator_finds_no_errors(demo_run):
+    assert validator_errors(demo_run.out) == []
+
+
+def test_pybids_can_query_the_output(demo_run):
+    layout = BIDSLayout(demo_run.out, is_derivative=True)
+    (file,) = layout.get(space=names.MNI, label="GM", desc="mod", suffix="probseg", extension=".nii.gz")
+    assert file.path == str(demo_run.path(names.tissue_map("GM", names.MNI, modulated=True)))
+    assert file.get_metadata()["Sources"] == ["bids:raw:sub-colin27/anat/sub-colin27_T1w.nii.gz"]
+
+
+def test_a_scan_takes_at_most_50_mb(demo_run):
+    assert sum((demo_run.out / file).stat().st_size for file in files(demo_run.out)) < 50e6
