@@ -18,9 +18,9 @@ out=$3
 shift 3
 
 for i in 0 1; do
-    # A scan that cannot be read is named, and should not stop the study.
+    # A scan that cannot be read is named (exit status 3), and should not stop the study.
     adflow "${datasets[i]}" "$out/derivatives-${names[i]}" participant --engine "${ENGINE:-ants}" --model none ||
-        echo "Going on without the scans that failed." >&2
+        (($? == 3))
     adflow-model train "$out/derivatives-${names[i]}" "$out/models/${names[i]}" \
         --recipe bae2020 --labels "${datasets[i]}" "$@"
 done

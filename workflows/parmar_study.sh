@@ -15,9 +15,9 @@ dataset=$1
 out=$2
 shift 2
 
-# A scan that cannot be read is named, and should not stop the study.
+# A scan that cannot be read is named (exit status 3), and should not stop the study.
 adflow "$dataset" "$out/derivatives" participant --engine "${ENGINE:-fast}" --model none ||
-    echo "Going on without the scans that failed." >&2
+    (($? == 3))
 
 for recipe in parmar parmar-cv; do
     adflow-model train "$out/derivatives" "$out/models/$recipe" \

@@ -46,8 +46,7 @@ def check_output_folder(out_dir: Path, bids_dir: Path, engine: str) -> None:
     if source != _dataset_name(bids_dir):
         raise DatasetError(
             f"OUT_DIR holds results of another dataset, '{source}', whose participants may share labels "
-            f"with this one's. Use a new folder or, if it was only renamed, correct SourceDatasets in "
-            f"OUT_DIR/{DESCRIPTION}."
+            f"with this one's. Use a new folder or, if it was only renamed, restore its Name."
         )
 
 

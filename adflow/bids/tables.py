@@ -61,10 +61,13 @@ def read_table(path: Path, key: str, sidecars: tuple[Path, ...] = ()) -> Table:
     if repeated := sorted({name for name in header if name and header.count(name) > 1}):
         raise DatasetError(f"{path.name} has more than one column named '{repeated[0]}'.")
     sidecar = _sidecar([*sidecars, path.with_suffix(".json")])
+    by_visit = not {"session_id", *_SYNONYMS["session_id"]}.isdisjoint(header)
+    # On a row that describes one visit, the baseline's value is not that visit's.
+    usable = [name for name in header if not (by_visit and name.endswith(("_bl", "_sc")))]
     stand_ins = {
         standard: found
         for standard, synonyms in _SYNONYMS.items()
-        if standard not in header and (found := next((name for name in synonyms if name in header), None))
+        if standard not in header and (found := next((name for name in synonyms if name in usable), None))
     }
     rows, faults = [], {}
     for line, cells in records[1:]:

@@ -13,6 +13,9 @@ from adflow.errors import AdflowError
 from adflow.workflows.resources import allocated_cores
 from adflow.workflows.settings import Settings
 
+SOME_SCANS_FAILED = 3
+"""The exit status of a run that got to its end, which scripts can tell from one that did not."""
+
 _PROCESS_ENVIRONMENT = {
     # Libraries would size their pools by the node. A worker raises torch's count to its own share.
     "OMP_NUM_THREADS": "1",
@@ -38,7 +41,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             return 0
         from adflow.workflows.participant import run_participants
 
-        return int(any(outcome.error for outcome in run_participants(_settings(arguments))))
+        failed = any(outcome.error for outcome in run_participants(_settings(arguments)))
+        return SOME_SCANS_FAILED if failed else 0
     except (AdflowError, OSError) as error:
         print(f"adflow: error: {error}", file=sys.stderr)
         return 1

@@ -15,6 +15,7 @@ from adflow.learning.baselines import baseline_features, fit_baseline, scanner_t
 from adflow.learning.cache import Example
 from adflow.learning.calibration import fit_decision
 from adflow.learning.cohort import first_scans
+from adflow.learning.conditions import Condition
 from adflow.learning.schedule import validation_steers
 from adflow.learning.splits import Trial
 from adflow.learning.statistics import class_auc
@@ -23,6 +24,7 @@ from adflow.models import folder as layout
 from adflow.models.card import model_card
 from adflow.models.decision import Decision
 from adflow.models.folder import MODEL, ModelInfo, Score
+from adflow.models.recipe import Recipe, change_recipe
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +64,7 @@ def assemble_model(study: Study, trial: Trial, examples: Sequence[Example]) -> N
         decisions=decisions,
         performance=tuple(performance),
         scanners=tuple(scanners),
-        recipe=study.recipe,
+        recipe=_naming_nobody(study.recipe),
         weights={name: _digest(folder / name) for name in layout.weights_names(study.recipe)},
         trained_on=tuple(sorted(trial.trained | (before.seen if before else set()))),
         validated_on=tuple(sorted(trial.validated - trial.trained)),
@@ -70,6 +72,16 @@ def assemble_model(study: Study, trial: Trial, examples: Sequence[Example]) -> N
     write_text(folder / layout.CARD, model_card(info))
     write_json(folder / layout.DESCRIPTION, info.model_dump(mode="json"))
     log.info("Trial %d is complete. AUC on %s: %.3f.", trial.number, performance[0].data, performance[0].auc)
+
+
+def _naming_nobody(recipe: Recipe) -> Recipe:
+    """Rules that name people stay out of a folder that gets shared, and applied to other datasets."""
+    rules = [
+        rule
+        for rule in recipe.cohort.select
+        if Condition.parse(rule).column not in ("participant_id", "scan")
+    ]
+    return change_recipe(recipe, {"cohort.select": rules})
 
 
 def _network_scores(study: Study, trial: Trial, examples: Sequence[Example]) -> dict[str, np.ndarray]:

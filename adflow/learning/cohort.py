@@ -14,7 +14,7 @@ from adflow.bids.tables import Row, column_key
 from adflow.bids.values import same_value
 from adflow.errors import DatasetError
 from adflow.files import read_json
-from adflow.learning.conditions import Condition, class_of
+from adflow.learning.conditions import CONTROLS, Condition, class_of
 from adflow.learning.matching import match_groups
 from adflow.models.recipe import Recipe
 from adflow.models.source import Source
@@ -159,10 +159,12 @@ def _choose_classes(found: Counter[str], recipe: Recipe) -> tuple[str, ...]:
     present = tuple(name for name in recipe.cohort.classes if name in found)
     if len(present) == 1 or (not present and len(found) > _MOST_CLASSES):
         return recipe.cohort.classes
-    order = [*recipe.cohort.merge, "CN", "MCI", "AD", *sorted(found)]
+    controls = sorted(name for name in found if name.casefold() in CONTROLS)
+    order = [*controls, *recipe.cohort.merge, "MCI", "AD", *sorted(found)]
     classes = present or tuple(sorted(found, key=order.index))
     if classes and classes != recipe.cohort.classes:
-        log.warning("The classes are %s, as found in the labels.", ", ".join(classes))
+        positive = f" Sensitivity is that for {classes[-1]}; --classes sets the order." * (len(classes) == 2)
+        log.warning("The classes are %s, as found in the labels.%s", ", ".join(classes), positive)
     return classes
 
 

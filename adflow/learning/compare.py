@@ -28,6 +28,11 @@ def compare(first_dir: Path, second_dir: Path) -> Tables:
         classes = first.models[one]["classes"]
         if set(classes) != set(second.models[other]["classes"]):
             continue
+        if len(classes) == 2 and list(classes) != list(second.models[other]["classes"]):
+            raise DatasetError(
+                f"'{one}' and '{other}' have opposite positive classes, so one's sensitivity is the other's "
+                "specificity. Train both with the same --classes."
+            )
         names = {"model": one, "other_model": other}
         tests = _test_rows(first, one), _test_rows(second, other)
         # Trials pair up when they are the same networks, or are tested on the same people.

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from adflow.bids.tables import column_key
-from adflow.bids.values import parse_number, same_value
+from adflow.bids.values import parse_number, parse_sex, same_value
 from adflow.errors import DatasetError
 from adflow.models.recipe import CohortSpec
 
@@ -21,6 +21,9 @@ _SPELLINGS = {
     "dementia": "AD",
 }
 """ADNI's diagnoses."""
+_PREFIXES = {"participant_id": "sub-", "session_id": "ses-", "scan": "sub-"}
+CONTROLS = ("cn", "hc", "nc", "control", "controls", "healthy", "normal", "nondemented", "non-demented")
+"""Labels, in lower case, of the group that the others are compared with."""
 
 
 @dataclass(frozen=True)
@@ -43,8 +46,16 @@ class Condition:
         if self.relation in _ORDERS:
             number = parse_number(cell.removesuffix("+"))
             return number is not None and _ORDERS[self.relation](number, parse_number(self.value) or 0)
-        equal = any(same_value(cell, option.strip(" '\"")) for option in self.value.split("|"))
+        equal = any(self._means(cell, option.strip(" '\"")) for option in self.value.split("|"))
         return equal != (self.relation == "!=")
+
+    def _means(self, cell: str, option: str) -> bool:
+        """``MCI`` takes in ``LMCI``, as it does for classes; ``female`` is ``F``; ``07`` is ``sub-07``."""
+        if prefix := _PREFIXES.get(self.column):
+            return cell == prefix + option.removeprefix(prefix)
+        if self.column == "sex":
+            return cell == parse_sex(option, {})
+        return _spelt_as(cell, option)
 
 
 def class_of(label: str, spec: CohortSpec, classes: Sequence[str]) -> str:
@@ -63,4 +74,8 @@ def _is_member(label: str, member: str) -> bool:
     """A member is a label, or a comparison such as ``>= 50``."""
     if member.lstrip().startswith(("<", ">", "=", "!")):
         return Condition.parse(member).holds(label)
-    return same_value(label, member) or same_value(_SPELLINGS.get(label.casefold(), label), member)
+    return _spelt_as(label, member)
+
+
+def _spelt_as(label: str, name: str) -> bool:
+    return same_value(label, name) or same_value(_SPELLINGS.get(label.casefold(), label), name)

@@ -4,7 +4,7 @@ import itertools
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -100,6 +100,17 @@ def _score(
     scores = Scores()
     if len(trials) < info.recipe.split.trials:
         log.warning("%s: scoring %d of its %d trials.", info.name, len(trials), info.recipe.split.trials)
+    as_before = replace(source, dataset=info.dataset)
+    if info.dataset != source.dataset and (
+        same := {as_before.person_key(m.scan) for m in cohort.members} & info.seen
+    ):
+        log.warning(
+            "%d people share labels with people in '%s', on which %s was trained, and are scored as strangers. "
+            "If this is that dataset under a new name, the scores are too high: restore its name.",
+            len(same),
+            info.dataset,
+            info.name,
+        )
     for folder in trials:
         score_trial(scores, folder, source, cohort, options.device, options.saliency)
     counts = "; ".join(f"trial {n}, {why}: {len(names)}" for (n, why), names in scores.left_out.items())

@@ -15,7 +15,11 @@ from adflow.models.folder import ModelInfo, fingerprint, weights_name
 from adflow.models.recipe import Recipe
 from adflow.models.source import Source
 
-_FREE_SETTINGS = {"description": True, "notes": True, "training": {"checkpoint_minutes", "micro_batch"}}
+_FREE_SETTINGS = {
+    "description": True,
+    "notes": True,
+    "training": {"checkpoint_minutes", "micro_batch", "mixed_precision"},
+}
 """What may change between the jobs of one study, for instance after running out of memory."""
 
 

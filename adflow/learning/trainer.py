@@ -60,7 +60,10 @@ class Trainer:
                 torch.manual_seed(run.seed + epoch)
                 row = {"epoch": epoch, "learning_rate": rate, "train_loss": self._epoch(samples, rate, bar)}
                 if not math.isfinite(row["train_loss"]):
-                    raise ModelError(f"{run.name} diverged in epoch {epoch}. Lower training.learning_rate.")
+                    advice = ", or set training.mixed_precision=false" * self.mixed
+                    raise ModelError(
+                        f"{run.name} diverged in epoch {epoch}. Lower training.learning_rate{advice}."
+                    )
                 if epoch % spec.validate_every == 0 or epoch == spec.epochs:
                     row |= self._validate(run.validation)
                     summary = ", ".join(
@@ -131,7 +134,8 @@ class Trainer:
     def _restore(self, file: Path) -> list[dict[str, Any]]:
         state = torch.load(file, map_location="cpu", weights_only=True)
         for name, part in self._parts().items():
-            part.load_state_dict(state[name])
+            if state[name]:  # a scaler has none on the CPU
+                part.load_state_dict(state[name])
         log.info("Resuming after epoch %d.", len(state["history"]))
         return state["history"]
 

@@ -10,14 +10,12 @@ from adflow.bids.names import Scan
 from adflow.bids.tables import Row
 from adflow.bids.values import parse_number
 from adflow.errors import DatasetError
-from adflow.learning.conditions import class_of
+from adflow.learning.conditions import CONTROLS, class_of
 from adflow.models.recipe import CohortSpec
 
 STANDARD_COVARIATES = ("age", "sex", "icv_ml")
 _LEAST_PEOPLE = 3
 _MOST_GROUPS = 6
-_REFERENCES = ("cn", "hc", "nc", "control", "controls", "healthy")
-"""Names of the group that others are compared with. Without one, it is the first in order."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +53,7 @@ def group_labels(cells: Mapping[Scan, Row], column: str) -> dict[Scan, str]:
 def in_order(groups: Sequence[str]) -> list[str]:
     """The different groups, the reference first."""
     return sorted(
-        set(groups), key=lambda name: (name.casefold() not in _REFERENCES, parse_number(name) or 0, name)
+        set(groups), key=lambda name: (name.casefold() not in CONTROLS, parse_number(name) or 0, name)
     )
 
 

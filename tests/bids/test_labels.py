@@ -140,3 +140,10 @@ def test_faults_in_other_peoples_rows_do_not_stop_a_job(tmp_path):
     write(tmp_path, "participants.tsv", CLEAN + "sub-007\t20\tM\tCN\nsub-8\t70\tF\tCN\textra\n")
     write(tmp_path, "sub-007/sub-007_sessions.tsv", "not a table")
     assert age_and_sex(tmp_path, Scan("sub-7")) == (61, "M")
+
+
+def test_baseline_columns_do_not_describe_a_later_visit(tmp_path):
+    (tmp_path / "visits.csv").write_text("participant_id,session_id,age_bl,diagnosis_bl\n01,M096,70,CN\n")
+    scan = Scan("sub-01_ses-M096")
+    row = Labels(tmp_path / "visits.csv", [scan]).row(scan)
+    assert (row.get("age"), row.get("diagnosis")) == (None, None)

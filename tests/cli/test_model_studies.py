@@ -18,7 +18,7 @@ ODD = "St Mary's $HOME"
     ],
 )
 def test_study_scripts_give_valid_commands_and_outlive_a_bad_scan(tmp_path, script, datasets, commands):
-    for name, body in (("adflow", "exit 1"), ("adflow-model", 'printf "%s\t" "$@"; echo')):
+    for name, body in (("adflow", "exit 3"), ("adflow-model", 'printf "%s\t" "$@"; echo')):
         (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
         (tmp_path / name).chmod(0o755)
     output = subprocess.check_output(

@@ -92,3 +92,24 @@ def test_a_matched_cohort_is_balanced(clinic):
     groups = [sorted((m.sex, m.age) for m in members if m.label == name) for name in ("CN", "AD")]
     assert 0 < len(groups[0]) < 16
     assert all(a[0] == b[0] and abs(a[1] - b[1]) <= 2 for a, b in zip(*groups, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("rule", "dropped", "kept"),
+    [
+        ("diagnosis != MCI", "LMCI", "AD"),
+        ("diagnosis == CN|AD", "EMCI", "Dementia"),
+        ("diagnosis != LMCI", "LMCI", "EMCI"),
+        ("sex != female", "F", "M"),
+        ("participant_id != 007", "sub-007", "sub-7"),
+    ],
+)
+def test_selection_reads_values_as_the_tables_do(rule, dropped, kept):
+    assert (Condition.parse(rule).holds(dropped), Condition.parse(rule).holds(kept)) == (False, True)
+
+
+def test_controls_are_never_the_positive_class(clinic, tmp_path):
+    words = {"CN": "Nondemented", "AD": "Demented"}
+    rows = [f"{m.scan.participant_id},{words[m.label]}" for m in cohort_of(clinic).members]
+    (tmp_path / "labels.csv").write_text("\n".join(["participant_id,diagnosis", *rows]))
+    assert cohort_of(clinic, tmp_path / "labels.csv").classes == ("Nondemented", "Demented")

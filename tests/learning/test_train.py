@@ -107,3 +107,10 @@ def test_training_goes_on_from_a_model_and_remembers_its_people(clinic, tmp_path
         read_model(old).seen
         < read_model(train(elsewhere, tmp_path / "far", *QUICK, "--start-from", old)).seen
     )
+
+
+def test_a_model_folder_does_not_name_the_people_who_were_dropped(clinic, tmp_path):
+    person = read_tsv(clinic / "participants.tsv")[0]["participant_id"]
+    model = train(clinic, tmp_path / "model", *QUICK, "--select", f"participant_id != {person}", "age > 1")
+    assert read_model(model).recipe.cohort.select == ("age > 1",)
+    assert [file.name for file in model.iterdir() if person.encode() in file.read_bytes()] == []

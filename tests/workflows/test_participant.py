@@ -60,7 +60,7 @@ def stamps(result):
 
 def test_a_bad_scan_is_named_and_the_others_finish(first_run):
     done, result = first_run
-    assert done.returncode == 1
+    assert done.returncode == 3
     assert "Traceback" not in done.stdout + done.stderr
     assert "sub-03 has no matching T1w" in done.stdout
     ending = "\n".join(done.stdout.splitlines()[-5:])
@@ -127,7 +127,7 @@ def test_a_changed_input_is_processed_again_and_loses_its_old_prediction(finishe
 def test_results_outlive_an_input_that_has_gone_bad(finished):
     before = stamps(finished)
     finished.scan.path(finished.bids, "T1w.nii.gz").write_bytes(b"")
-    assert (again(finished, "--overwrite").returncode, stamps(finished)) == (1, before)
+    assert (again(finished, "--overwrite").returncode, stamps(finished)) == (3, before)
 
 
 def test_a_folder_is_refused_for_another_engine_or_dataset(finished):
@@ -196,7 +196,7 @@ def test_a_damaged_model_does_not_hide_finished_images(finished, tmp_path):
     model = shutil.copytree(resolve_model(BUNDLED), tmp_path / "model")
     for weights in model.glob("*.safetensors"):
         weights.write_bytes(b"damaged")
-    assert again(finished, "--model", model).returncode == 1
+    assert again(finished, "--model", model).returncode == 3
     assert read_result(finished.out, finished.scan).verdict == "pass"
 
 
