@@ -105,8 +105,8 @@ def _score(
         same := {as_before.person_key(m.scan) for m in cohort.members} & info.seen
     ):
         log.warning(
-            "%d people share labels with people in '%s', on which %s was trained, and are scored as strangers. "
-            "If this is that dataset under a new name, the scores are too high: restore its name.",
+            "%d people share labels with people in '%s', on which %s was trained, and count as new. "
+            "If this is that dataset under another name, the scores are too high: restore its name.",
             len(same),
             info.dataset,
             info.name,
