@@ -16,8 +16,9 @@ import pytest
 from adflow.bids import names
 from adflow.bids.derivatives import error_note
 from adflow.bids.names import Scan
+from adflow.bids.tsv import read_tsv
 from adflow.errors import ScanError
-from adflow.files import write_json
+from adflow.files import read_json, write_json
 from adflow.imaging.image import save_image
 from adflow.models.folder import BUNDLED, resolve_model
 from adflow.models.source import Source
@@ -220,3 +221,12 @@ def test_a_run_that_computes_nothing_leaves_the_methods_alone(finished, options)
     before = (finished.out / "logs/CITATION.md").read_text()
     assert again(finished, *options).returncode == 0
     assert (finished.out / "logs/CITATION.md").read_text() == before
+
+
+def test_each_model_of_a_run_gets_a_row_and_its_saliency_maps(finished, tmp_path):
+    second = shutil.copytree(resolve_model(BUNDLED), tmp_path / "model")
+    write_json(second / "model.json", read_json(second / "model.json") | {"name": "second"})
+    assert again(finished, "--model", second, BUNDLED).returncode == 0
+    rows = read_tsv(finished.path(names.PREDICTIONS))
+    assert [(row["model"], row["status"]) for row in rows] == [("second", "ok"), (BUNDLED, "ok")]
+    assert sum(name.endswith("_saliency.nii.gz") for name in stamps(finished)) == 4
