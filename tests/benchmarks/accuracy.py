@@ -103,8 +103,8 @@ def score_native(result):
 
 
 def score_phantom(out, engine):
-    (result,), _ = run(REAL_DATA / "phantom", out / "phantom", engine)
-    for tissue in ("GM", "WM"):
+    results, _ = run(REAL_DATA / "phantom", out / "phantom", engine)
+    for result, tissue in itertools.product(results, ("GM", "WM")):
         ending = names.tissue_map(tissue)
         truth = on_grid_of(result.scan.path(result.bids / "derivatives/truth", ending), result.path(ending))
         yield f"phantom: {tissue}, Dice", f"{dice(result.image(ending).data > 0.5, truth > 0.5):.3f}"

@@ -20,7 +20,7 @@ from adflow.imaging.sampling import as_tensor, smooth
 from adflow.imaging.transforms import Warp
 
 _LOCAL_MM = 8
-# These five were chosen against a simulated head's true fractions and manual labels (docs/accuracy.md).
+# These were chosen against a simulated head's true fractions and manual labels (docs/accuracy.md).
 _PURE_GREY = 0.16
 """Most voxels called GM hold some CSF, so pure GM lies this share of the way from their mean to WM."""
 _GREY_EDGE = 0.6
