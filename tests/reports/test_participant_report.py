@@ -18,10 +18,11 @@ from adflow.files import write_text
 from adflow.imaging import itk
 from adflow.imaging.grid import MNI_GRID, MTL_GRID
 from adflow.imaging.image import Image, save_image
+from adflow.imaging.itk import read_affine
 from adflow.imaging.transforms import Warp
 from adflow.models.folder import BUNDLED, MODEL, read_model, resolve_model
 from adflow.reports.pending import PendingReports, Report
-from adflow.reports.scan_figures import ScanFigures, _read_affine
+from adflow.reports.scan_figures import ScanFigures
 from tests.datasets import adflow
 from tests.reports.browser import ask
 
@@ -99,7 +100,7 @@ def test_a_head_on_its_side_is_drawn_upright_with_left_on_the_left(demo_run, out
         scan.path(out, names.transform("T1w", names.MNI)),
         Image(np.zeros((3, 2, 2, 2)), np.eye(4)),
     )
-    affine = turn @ _read_affine(transform)
+    affine = turn @ read_affine(transform)
     transform.unlink()
     itk.write_to_template(Warp(affine, still, still), transform)
     for before, after in zip(upright, ScanFigures(out, scan, names.MNI).hippocampus().panels, strict=True):
