@@ -32,11 +32,11 @@ def native_images(corrected: Image, tissues: Image) -> Products:
 
 def normalized_images(corrected: Image, tissues: Image, warp: Warp, space: str) -> Products:
     """The brain and its tissue maps in template space, the maps both plain and modulated."""
+    jacobian = warp.jacobian(MNI_GRID).data.clip(min=0)  # first, while its nine derivatives have room
     warped = warp.to_template(
         corrected.with_data(np.concatenate([corrected.data[None], tissues.data])), MNI_GRID
     )
     brain, *maps = warped.data
-    jacobian = warp.jacobian(MNI_GRID).data.clip(min=0)
     products = {names.in_space(space, names.PREPROC_T1W): warped.with_data(brain)}
     for tissue, data in zip(TISSUES, maps, strict=True):
         products[names.tissue_map(tissue, space)] = warped.with_data(data)

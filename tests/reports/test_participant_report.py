@@ -180,6 +180,6 @@ def test_the_command_reports_failed_scans_and_names_a_report_that_it_cannot_writ
     (out / "sub-colin27.html").unlink()
     (out / "sub-colin27.html").mkdir()
     done = adflow(bids, out, "participant", "--nprocs", "1")
-    assert done.returncode == 1
+    assert done.returncode == 3
     assert "the report sub-colin27.html was not written" in done.stdout
     assert "the file is empty" in (out / "sub-empty.html").read_text()
