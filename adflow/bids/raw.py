@@ -15,8 +15,12 @@ from adflow.bids.names import Scan
 from adflow.errors import DatasetError, ScanError
 from adflow.files import read_json
 
-SCANNER_FIELDS = ("Manufacturer", "ManufacturersModelName", "MagneticFieldStrength")
-"""All that derivatives take over from a scan's sidecars."""
+SCANNER_COLUMNS = {
+    "manufacturer": "Manufacturer",
+    "scanner_model": "ManufacturersModelName",
+    "field_strength": "MagneticFieldStrength",
+}
+"""All that derivatives take over from a scan's sidecars, by the column that each becomes in tables."""
 
 
 @dataclass(frozen=True)
@@ -91,7 +95,7 @@ def check_readable(path: Path) -> None:
 
 
 def scanner_metadata(root: Path, file: Path) -> dict[str, Any]:
-    """:data:`SCANNER_FIELDS` from the sidecars that apply to ``file``, nearer ones winning."""
+    """The fields in :data:`SCANNER_COLUMNS` from the sidecars that apply to ``file``, nearer ones winning."""
     parts = scan_of(file).name.split("_")
     # The possible names are tried, since listing the root of a large dataset for each scan is slow.
     subsets = [subset for size in range(len(parts) + 1) for subset in combinations(parts, size)]
@@ -102,7 +106,7 @@ def scanner_metadata(root: Path, file: Path) -> dict[str, Any]:
                 metadata.update(read_json(sidecar))
             except (OSError, ValueError, TypeError) as error:
                 raise ScanError(f"its sidecar {sidecar.name} is not a readable JSON object") from error
-    return {name: metadata[name] for name in SCANNER_FIELDS if name in metadata}
+    return {name: metadata[name] for name in SCANNER_COLUMNS.values() if name in metadata}
 
 
 def _participants(root: Path, labels: Sequence[str]) -> list[str]:

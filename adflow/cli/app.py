@@ -2,14 +2,13 @@
 
 import os
 import signal
-import sys
 from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
 from adflow.bids.raw import Selection
+from adflow.cli.common import exit_status
 from adflow.cli.parser import build_parser
-from adflow.errors import AdflowError
 from adflow.workflows.resources import allocated_cores
 from adflow.workflows.settings import Settings
 
@@ -31,25 +30,20 @@ _PROCESS_ENVIRONMENT = {
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     os.environ.update(_PROCESS_ENVIRONMENT)
-    signal.signal(
-        signal.SIGTERM, signal.default_int_handler
-    )  # a scheduler's time limit: clean up, as for Ctrl-C
-    try:
-        if arguments.analysis_level == "group":
-            from adflow.workflows.group import run_group
+    # A scheduler's time limit then cleans up as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    return exit_status("adflow", lambda: _run(arguments.analysis_level, _settings(arguments)))
 
-            run_group(_settings(arguments))
-            return 0
-        from adflow.workflows.participant import run_participants
 
-        failed = any(outcome.error for outcome in run_participants(_settings(arguments)))
-        return SOME_SCANS_FAILED if failed else 0
-    except (AdflowError, OSError) as error:
-        print(f"adflow: error: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        print("adflow: interrupted. The same command resumes.", file=sys.stderr)
-        return 130
+def _run(level: str, settings: Settings) -> int:
+    if level == "group":
+        from adflow.workflows.group import run_group
+
+        run_group(settings)
+        return 0
+    from adflow.workflows.participant import run_participants
+
+    return SOME_SCANS_FAILED if any(outcome.error for outcome in run_participants(settings)) else 0
 
 
 def _settings(arguments: Namespace) -> Settings:

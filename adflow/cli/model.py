@@ -1,14 +1,13 @@
 """The ``adflow-model`` command. Each subcommand imports what it needs, so that ``--help`` is quick."""
 
 import logging
-import sys
 from argparse import Namespace
 from collections.abc import Sequence
 from typing import Any
 
 from adflow.bids.tsv import write_tsv
+from adflow.cli.common import exit_status
 from adflow.cli.model_parser import build_parser
-from adflow.errors import AdflowError
 from adflow.models.folder import BUNDLED
 from adflow.models.recipe import load_recipe
 
@@ -17,6 +16,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     logging.basicConfig(format="%(message)s")
     logging.getLogger("adflow").setLevel(logging.INFO)
+    return exit_status("adflow-model", lambda: _run(arguments))
+
+
+def _run(arguments: Namespace) -> int:
     commands = {
         "train": _train,
         "predict": _predict,
@@ -24,14 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         "compare": _compare,
         "info": _info,
     }
-    try:
-        print(commands[arguments.command](arguments))
-    except (AdflowError, OSError) as error:
-        print(f"adflow-model: error: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        print("adflow-model: interrupted. The same command resumes.", file=sys.stderr)
-        return 130
+    print(commands[arguments.command](arguments))
     return 0
 
 

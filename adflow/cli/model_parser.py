@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from adflow import __version__
+from adflow.cli.common import add_option
 from adflow.models.folder import BUNDLED
 from adflow.models.recipe import recipe_names
 
@@ -29,14 +30,16 @@ def build_parser() -> argparse.ArgumentParser:
 
 def _train(parser: argparse.ArgumentParser) -> None:
     _data(parser, "model_dir", "a new folder for the model")
-    _option(parser, "recipe", required=True, help=f"a TOML file, or one of: {', '.join(recipe_names())}")
+    add_option(parser, "recipe", required=True, help=f"a TOML file, or one of: {', '.join(recipe_names())}")
     _many(parser, "set", "KEY=VALUE", _setting, "change the recipe, as in training.epochs=10")
     _cohort(parser)
     _many(parser, "classes", "CLASS", str, "the classes in order; of two, the second is the positive one")
-    _option(parser, "name", help="the model's name in tables (default: the folder's)")
-    _option(parser, "start-from", metavar="MODEL", help="go on from this model's weights")
-    _option(parser, "weights", type=Path, metavar="FILE", help="pretrained weights, instead of downloading")
-    _option(parser, "cache-dir", type=Path, metavar="DIR", help="keep prepared inputs here")
+    add_option(parser, "name", help="the model's name in tables (default: the folder's)")
+    add_option(parser, "start-from", metavar="MODEL", help="go on from this model's weights")
+    add_option(
+        parser, "weights", type=Path, metavar="FILE", help="pretrained weights, instead of downloading"
+    )
+    add_option(parser, "cache-dir", type=Path, metavar="DIR", help="keep prepared inputs here")
     _many(parser, "trial", "N", int, "train only these trials, counted from 1")
     _many(parser, "fold", "N", int, "train only these folds, counted from 1")
     _many(parser, "network", "NAME", str, "train only these networks of an ensemble")
@@ -45,7 +48,9 @@ def _train(parser: argparse.ArgumentParser) -> None:
 def _predict(parser: argparse.ArgumentParser) -> None:
     _data(parser, "out_tsv", "the table to write")
     _many(parser, "model", "NAME_OR_DIR", str, f"the models (default: {BUNDLED})")
-    _option(parser, "saliency", action="store_true", help="also write saliency maps beside the derivatives")
+    add_option(
+        parser, "saliency", action="store_true", help="also write saliency maps beside the derivatives"
+    )
 
 
 def _evaluate(parser: argparse.ArgumentParser) -> None:
@@ -54,12 +59,12 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
     _cohort(parser)
     _many(parser, "by", "COLUMN", str, "also score each value of these columns, such as site")
     _many(parser, "describe", "COLUMN", str, "add these columns to the cohort table")
-    _option(parser, "saliency", action="store_true", help="average saliency maps, and list their regions")
+    add_option(parser, "saliency", action="store_true", help="average saliency maps, and list their regions")
 
 
 def _compare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("evaluations", nargs=2, type=Path, metavar="EVALUATION_DIR")
-    _option(parser, "out-dir", type=Path, metavar="DIR", help="also write the tables here")
+    add_option(parser, "out-dir", type=Path, metavar="DIR", help="also write the tables here")
 
 
 def _info(parser: argparse.ArgumentParser) -> None:
@@ -69,26 +74,26 @@ def _info(parser: argparse.ArgumentParser) -> None:
 def _data(parser: argparse.ArgumentParser, output: str, about: str) -> None:
     parser.add_argument("derivatives", type=Path, metavar="DERIVATIVES", help="adflow's output folder")
     parser.add_argument(output, type=Path, metavar=output.upper(), help=about)
-    _option(parser, "labels", type=Path, help="a BIDS folder or a table (default: the tables in DERIVATIVES)")
-    _option(parser, "device", choices=("auto", "cpu", "cuda"), default="auto")
+    add_option(
+        parser, "labels", type=Path, help="a BIDS folder or a table (default: the tables in DERIVATIVES)"
+    )
+    add_option(parser, "device", choices=("auto", "cpu", "cuda"), default="auto")
 
 
 def _cohort(parser: argparse.ArgumentParser) -> None:
-    _option(parser, "label-column", metavar="COLUMN", help="the column of labels (default: the recipe's)")
-    _option(parser, "select", nargs="*", action="extend", metavar="CONDITION", help="as in 'age >= 60'")
+    add_option(parser, "label-column", metavar="COLUMN", help="the column of labels (default: the recipe's)")
+    add_option(parser, "select", nargs="*", action="extend", metavar="CONDITION", help="as in 'age >= 60'")
     _many(parser, "merge", "CLASS=LABELS", _merge, "as in MCI=EMCI,LMCI or 'old=>=50'")
-    _option(parser, "match-years", type=float, metavar="YEARS", help="match classes on sex and age; 0 is off")
-    _option(parser, "all-scans", action="store_true", help="use every scan, not each person's earliest")
-
-
-def _option(parser: argparse.ArgumentParser, name: str, **settings: Any) -> None:
-    parser.add_argument(*dict.fromkeys([f"--{name}", f"--{name.replace('-', '_')}"]), **settings)
+    add_option(
+        parser, "match-years", type=float, metavar="YEARS", help="match classes on sex and age; 0 is off"
+    )
+    add_option(parser, "all-scans", action="store_true", help="use every scan, not each person's earliest")
 
 
 def _many(
     parser: argparse.ArgumentParser, name: str, metavar: str, kind: Any, about: str, **more: Any
 ) -> None:
-    _option(
+    add_option(
         parser, name, nargs="+", action="extend", default=[], metavar=metavar, type=kind, help=about, **more
     )
 

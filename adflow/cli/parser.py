@@ -7,6 +7,7 @@ from typing import Any
 
 from adflow import __version__
 from adflow.bids.names import ENGINE_SPACES
+from adflow.cli.common import add_option
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -100,14 +101,6 @@ def _group(group: Any) -> None:
         help="what to adjust that for, beyond age, sex and intracranial volume",
     )
     add_option(group, "labels", type=Path, metavar="TABLE", help="the columns' table (default: BIDS_DIR's)")
-
-
-def add_option(parser: Any, name: str, *short: str, **settings: Any) -> None:
-    """Add ``--some-name``, and ``--some_name`` as an unlisted twin: users of BIDS Apps type both."""
-    action = parser.add_argument(*short, f"--{name}", **settings)
-    if "-" in name:
-        twin = settings | {"dest": action.dest, "help": argparse.SUPPRESS}
-        parser.add_argument(f"--{name.replace('-', '_')}", **twin)
 
 
 def _shard(text: str) -> tuple[int, int]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from adflow.bids.labels import Labels, demographics
 from adflow.bids.names import SCAN_COLUMNS, Scan
+from adflow.bids.raw import SCANNER_COLUMNS
 from adflow.bids.tables import Row, column_key
 from adflow.bids.values import same_value
 from adflow.errors import DatasetError
@@ -21,12 +22,6 @@ from adflow.models.source import Source
 
 log = logging.getLogger(__name__)
 
-SCANNER_COLUMNS = {
-    "manufacturer": "Manufacturer",
-    "scanner_model": "ManufacturersModelName",
-    "field_strength": "MagneticFieldStrength",
-}
-"""Columns that come from a scan's sidecar, unless the labels have them."""
 _MOST_CLASSES = 12
 
 LeftOut = dict[str, list[str]]

@@ -9,10 +9,10 @@ import numpy as np
 
 from adflow.bids import names
 from adflow.bids.names import Scan
+from adflow.bids.raw import SCANNER_COLUMNS
 from adflow.bids.tables import column_key
 from adflow.bids.tsv import write_tsv
 from adflow.files import read_json
-from adflow.learning.cohort import SCANNER_COLUMNS
 from adflow.reports.results import ICV, TISSUE_VOLUMES, Result
 
 OUTLYING_Z = 4.0

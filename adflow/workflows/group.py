@@ -10,10 +10,9 @@ from adflow.bids import names
 from adflow.bids.derivatives import DESCRIPTION, check_output_folder, output_origin
 from adflow.bids.labels import Labels, demographics
 from adflow.bids.names import Scan
-from adflow.bids.raw import find_t1w, scan_of
+from adflow.bids.raw import SCANNER_COLUMNS, find_t1w, scan_of
 from adflow.bids.tables import Row, column_key
 from adflow.errors import DatasetError
-from adflow.learning.cohort import SCANNER_COLUMNS
 from adflow.learning.vbm_design import build_design, group_labels
 from adflow.reports.group import PAGE, Group, write_group
 from adflow.reports.group_tables import read_scanner

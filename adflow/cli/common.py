@@ -1,0 +1,28 @@
+"""How both commands take options and end."""
+
+import argparse
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from adflow.errors import AdflowError
+
+
+def add_option(parser: Any, name: str, *short: str, **settings: Any) -> None:
+    """Add ``--some-name``, and ``--some_name`` as an unlisted twin: users of BIDS Apps type both."""
+    action = parser.add_argument(*short, f"--{name}", **settings)
+    if "-" in name:
+        twin = settings | {"dest": action.dest, "help": argparse.SUPPRESS}
+        parser.add_argument(f"--{name.replace('-', '_')}", **twin)
+
+
+def exit_status(program: str, work: Callable[[], int]) -> int:
+    """Do a command's work. What the user can put right, or did on purpose, is said without a traceback."""
+    try:
+        return work()
+    except (AdflowError, OSError) as error:
+        print(f"{program}: error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print(f"{program}: interrupted. The same command resumes.", file=sys.stderr)
+        return 130
