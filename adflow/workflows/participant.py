@@ -23,6 +23,7 @@ from adflow.models.folder import check_models
 from adflow.reports.pending import PendingReports
 from adflow.reports.results import read_result
 from adflow.workflows import execute
+from adflow.workflows.plugin import read_plugin
 from adflow.workflows.progress import Progress, without_folders
 from adflow.workflows.provenance import write_methods, write_settings
 from adflow.workflows.resources import GPU_WORKER_GB, allocated_gb, count_workers
@@ -45,7 +46,7 @@ def run_participants(settings: Settings) -> list[Outcome]:
     check_models(settings.models, settings.engine)
     if settings.engine == "spm":
         require_spm(settings.spm_command, settings.work_dir)
-    plugin = execute.read_plugin(settings.plugin_file)
+    plugin = read_plugin(settings.plugin_file)
     memory = settings.mem_gb or allocated_gb()
     workers = [
         Worker()
