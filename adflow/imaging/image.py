@@ -6,6 +6,7 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 from isal import igzip
+from nibabel.arrayproxy import ArrayProxy
 from numpy.typing import DTypeLike
 
 from adflow.files import atomic
@@ -49,10 +50,24 @@ def bounding_box(mask: Image, margin_mm: float = 0) -> Box:
 
 def load_image(path: Path | str, dtype: DTypeLike = np.float32) -> Image:
     """Read a derivative or a work file. Users' raw scans go through ``conform.read_scan``."""
-    content = Path(path).read_bytes()
-    nifti = nib.Nifti1Image.from_bytes(igzip.decompress(content) if str(path).endswith(".gz") else content)
-    data = np.asarray(nifti.dataobj, dtype=np.float32).astype(dtype, copy=False)
-    return Image(np.ascontiguousarray(np.moveaxis(data, 3, 0) if data.ndim == 4 else data), nifti.affine)
+    if str(path).endswith(".gz"):
+        nifti = nib.Nifti1Image.from_bytes(igzip.decompress(Path(path).read_bytes()))
+    else:
+        nifti = nib.Nifti1Image.from_filename(path)
+    proxy: ArrayProxy = nifti.dataobj  # type: ignore[assignment]
+    stored = np.asarray(proxy.get_unscaled())
+    data = reorder(np.moveaxis(stored, 3, 0) if stored.ndim == 4 else stored, dtype)
+    if (proxy.slope, proxy.inter) != (1, 0):
+        data = (data * np.float32(proxy.slope) + np.float32(proxy.inter)).astype(dtype, copy=False)
+    return Image(data, nifti.affine)
+
+
+def reorder(data: np.ndarray, dtype: DTypeLike) -> np.ndarray:
+    """A C-ordered copy of a transposed array, plane by plane: NumPy's own copy misses the cache."""
+    out = np.empty(data.shape, dtype)
+    for *channel, y in np.ndindex(*data.shape[:-3], data.shape[-2]):
+        out[*channel, ..., y, :] = data[*channel, ..., y, :].copy("K")
+    return out
 
 
 def load_grid(path: Path | str) -> Grid:
@@ -76,12 +91,15 @@ def save_image(
         data = np.rint(data / np.float32(slope)).astype(store_as)
     elif data.dtype == bool:
         data = data.view(np.uint8)
-    image = image.with_data(data).pad_to(pad_to) if pad_to else image.with_data(data)
+    image = image.with_data(np.swapaxes(reorder(np.swapaxes(data, -1, -3), data.dtype), -1, -3))
+    image = image.pad_to(pad_to) if pad_to else image
     nifti = nib.Nifti1Image(np.moveaxis(image.data, 0, 3) if data.ndim == 4 else image.data, image.affine)
     nifti.set_qform(image.affine, "aligned")
     nifti.header.set_slope_inter(slope, 0)
     nifti.header.set_xyzt_units("mm")
-    content = nifti.to_bytes()
-    with atomic(path) as partial:
-        partial.write_bytes(igzip.compress(content, 2, mtime=0) if path.suffix == ".gz" else content)
+    with atomic(path) as partial, partial.open("wb") as file:
+        if path.suffix == ".gz":
+            file.write(igzip.compress(nifti.to_bytes(), 2, mtime=0))
+        else:
+            nifti.to_stream(file)
     return path

@@ -1,12 +1,16 @@
 """Moving images between grids."""
 
+from functools import lru_cache
+
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from torch import Tensor
 
 from adflow.imaging.grid import Grid
 from adflow.imaging.image import Image
 from adflow.imaging.sampling import (
+    AxisMatrix,
     as_tensor,
     gaussian_matrix,
     lattice,
@@ -17,10 +21,12 @@ from adflow.imaging.sampling import (
 )
 
 
-def resample(image: Image, grid: Grid, matrix: np.ndarray | None = None, mode: str = "bilinear") -> Image:
+def resample(
+    image: Image, grid: Grid, matrix: np.ndarray | None = None, mode: str = "bilinear", device: str = "cpu"
+) -> Image:
     """``image`` on ``grid``, zero outside. ``matrix`` takes the grid's world points to the image's."""
     to_image = world_to_unit(image.grid) @ (np.eye(4) if matrix is None else matrix) @ grid.affine
-    return Image(sample_image(image, lattice(grid.shape, to_image), mode), grid.affine)
+    return Image(sample_image(image, lattice(grid.shape, to_image, device), mode).cpu().numpy(), grid.affine)
 
 
 def world_to_unit(grid: Grid) -> np.ndarray:
@@ -28,33 +34,39 @@ def world_to_unit(grid: Grid) -> np.ndarray:
     return voxel_to_unit(grid.shape) @ np.linalg.inv(grid.affine)
 
 
-def to_unit(points: torch.Tensor, grid: Grid) -> torch.Tensor:
-    """:func:`world_to_unit` applied to ``(n, 3)`` points."""
-    matrix = as_tensor(world_to_unit(grid)[:3])
-    return torch.addmm(matrix[:, 3], points, matrix[:, :3].T)
+def to_unit(points: Tensor, grid: Grid) -> Tensor:
+    """:func:`world_to_unit` applied to ``(3, n)`` points, giving ``(n, 3)``."""
+    matrix = as_tensor(world_to_unit(grid)[:3], points.device)
+    return torch.addmm(matrix[:, 3:], matrix[:, :3], points).T
 
 
-def sample_at(image: Image, world_points: torch.Tensor, mode: str = "bilinear") -> np.ndarray:
-    return sample_image(image, to_unit(world_points, image.grid), mode)
+def sample_at(image: Image, world_points: Tensor, mode: str = "bilinear", padding: str = "zeros") -> Tensor:
+    """The image's values at ``(3, n)`` points, on their device."""
+    return sample_image(image, to_unit(world_points, image.grid), mode, padding)
 
 
-def sample_image(image: Image, points: torch.Tensor, mode: str = "bilinear") -> np.ndarray:
-    """The image's values at ``points`` (see :func:`world_to_unit`)."""
-    values = sample(as_tensor(image.data).view(-1, *image.grid.shape), points, mode)
-    return values.reshape(image.data.shape[:-3] + points.shape[:-1]).numpy()
+def sample_image(image: Image, points: Tensor, mode: str = "bilinear", padding: str = "zeros") -> Tensor:
+    """The image's values at ``points`` (see :func:`world_to_unit`), on their device."""
+    values = sample(as_tensor(image.data, points.device).view(-1, *image.grid.shape), points, mode, padding)
+    return values.reshape(image.data.shape[:-3] + points.shape[:-1])
 
 
 def regrid(image: Image, grid: Grid) -> Image:
     """Fast resampling to a grid with the same axes: blurs against aliasing and repeats the edges."""
-    to_voxels = np.linalg.solve(image.affine, grid.affine)
-    matrices = []
-    for axis, (old, new) in enumerate(zip(image.grid.shape, grid.shape, strict=True)):
-        step = to_voxels[axis, axis]
-        position = np.clip(np.arange(new) * step + to_voxels[axis, 3], 0, old - 1)
-        linear = np.maximum(1 - np.abs(position[:, None] - np.arange(old)), 0)
-        blur = gaussian_matrix(old, 0.4 * np.sqrt(max(step**2 - 1, 0)))
-        matrices.append(as_tensor(linear @ blur))
-    return Image(separable(as_tensor(image.data), matrices).numpy(), grid.affine)
+    return Image(regrid_tensor(as_tensor(image.data), image.grid, grid).numpy(), grid.affine)
+
+
+def regrid_tensor(data: Tensor, source: Grid, grid: Grid) -> Tensor:
+    to_voxels = np.linalg.solve(source.affine, grid.affine)
+    axes = zip(source.shape, grid.shape, to_voxels.diagonal(), to_voxels[:, 3], strict=False)
+    return separable(data, [_interpolation(*axis, data.device) for axis in axes])
+
+
+@lru_cache(maxsize=64)
+def _interpolation(old: int, new: int, step: float, first: float, device: torch.device) -> AxisMatrix:
+    position = np.clip(np.arange(new) * step + first, 0, old - 1)
+    linear = np.maximum(1 - np.abs(position[:, None] - np.arange(old)), 0)
+    return AxisMatrix(linear @ gaussian_matrix(old, 0.4 * np.sqrt(max(step**2 - 1, 0))), device)
 
 
 def coarsen(image: Image, spacing: float) -> Image:

@@ -55,7 +55,7 @@ def load_atlas() -> Image:
 @cache
 def load_territories() -> Image:
     """The atlas grown by a few mm. Channel 0 is the nearest region of tissue, and 1 the nearest ventricle."""
-    return load_image(TEMPLATE_DIR / "territories.nii.gz")
+    return load_image(TEMPLATE_DIR / "territories.nii.gz", np.uint8)
 
 
 @cache

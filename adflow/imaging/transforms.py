@@ -11,8 +11,8 @@ from torch import Tensor
 
 from adflow.imaging.grid import Grid
 from adflow.imaging.image import Image
-from adflow.imaging.resample import regrid, sample_at, sample_image, to_unit, world_to_unit
-from adflow.imaging.sampling import as_tensor, lattice, sample
+from adflow.imaging.resample import regrid_tensor, sample_at, sample_image, to_unit, world_to_unit
+from adflow.imaging.sampling import Voxels, as_tensor, gradient, lattice, sample
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,44 +27,42 @@ class Warp:
     affine: np.ndarray
     forward: Image
     inverse: Image
+    device: str = "cpu"
+    """Where the methods compute."""
 
     @classmethod
-    def from_forward(cls, affine: np.ndarray, forward: Image) -> "Warp":
-        return cls(affine, forward, invert(forward))
+    def from_forward(cls, affine: np.ndarray, forward: Image, device: str = "cpu") -> "Warp":
+        return cls(affine, forward, invert(forward, device), device)
 
     def to_template(self, image: Image, grid: Grid, mode: str = "bilinear") -> Image:
         """A native image on an upright grid in template space."""
         matrix = world_to_unit(image.grid) @ self.affine
-        shift = as_tensor(regrid(self.forward, grid).data)
-        points = lattice(grid.shape, matrix @ grid.affine)
-        points.view(-1, 3).addmm_(shift.flatten(1).T, as_tensor(matrix[:3, :3].T))
-        return Image(sample_image(image, points, mode), grid.affine)
+        field = as_tensor(self.forward.data, self.device)
+        shift = (as_tensor(matrix[:3, :3], self.device) @ field.flatten(1)).view_as(field)
+        points = lattice(grid.shape, matrix @ grid.affine, self.device)
+        points += regrid_tensor(shift, self.forward.grid, grid).movedim(0, -1)
+        return Image(sample_image(image, points, mode).cpu().numpy(), grid.affine)
 
     def to_native(
         self, image: Image, grid: Grid, mode: str = "bilinear", where: np.ndarray | None = None
     ) -> Image:
         """A template-space image on a native grid; with the mask ``where``, only there and zero elsewhere."""
-        inside = np.ones(grid.shape, bool) if where is None else where
-        values = sample_at(image, self.template_points(grid, inside), mode)
-        data = np.zeros(image.data.shape[:-3] + grid.shape, np.float32)
-        for channel, channel_values in zip(data.reshape(-1, *grid.shape), np.atleast_2d(values), strict=True):
-            channel[inside] = channel_values
-        return Image(data, grid.affine)
+        voxels = Voxels(np.ones(grid.shape, bool) if where is None else where, self.device)
+        values = sample_at(image, self.template_points(grid, voxels), mode)
+        return Image(voxels.put(values).cpu().numpy(), grid.affine)
 
-    def template_points(self, grid: Grid, where: np.ndarray) -> Tensor:
-        """The ``(n, 3)`` template coordinates of the native voxels in the mask ``where``."""
-        aligned = lattice(grid.shape, np.linalg.solve(self.affine, grid.affine)).numpy()
-        points = torch.from_numpy(aligned.reshape(-1, 3).compress(where.ravel(), axis=0))
-        return (
-            points
-            + sample(as_tensor(self.inverse.data), to_unit(points, self.inverse.grid), padding="border").T
-        )
+    def template_points(self, grid: Grid, voxels: Voxels) -> Tensor:
+        """The ``(3, n)`` template coordinates of some voxels of a native grid."""
+        aligned = lattice(grid.shape, np.linalg.solve(self.affine, grid.affine), self.device)
+        points = voxels.take(aligned.movedim(-1, 0))
+        return points + sample_at(self.inverse, points, padding="border")
 
     def jacobian(self, grid: Grid | None = None) -> Image:
         """Native volume per unit of template volume, on an upright grid; by default the fields' own."""
-        field = regrid(self.forward, grid) if grid else self.forward
-        local = determinant(as_tensor(field.data) / as_tensor(field.grid.spacing)[:, None, None, None])
-        return field.with_data(local.mul_(np.linalg.det(self.affine)).numpy())
+        grid = grid or self.forward.grid
+        field = as_tensor(self.forward.data / grid.spacing[:, None, None, None], self.device)
+        local = determinant(regrid_tensor(field, self.forward.grid, grid))
+        return Image(local.mul_(np.linalg.det(self.affine)).cpu().numpy(), grid.affine)
 
     def save(self, path: Path) -> Path:
         """Write a work file. Derivatives are written by ``imaging.itk``."""
@@ -73,14 +71,15 @@ class Warp:
         return path
 
     @classmethod
-    def load(cls, path: Path | str) -> "Warp":
+    def load(cls, path: Path | str, device: str = "cpu") -> "Warp":
         with np.load(path) as file:
-            return cls(file["affine"], *(Image(field, file["grid"]) for field in file["fields"]))
+            forward, inverse = (Image(field, file["grid"]) for field in file["fields"])
+            return cls(file["affine"], forward, inverse, device)
 
 
 def determinant(field: Tensor) -> Tensor:
     """The Jacobian determinant of ``x + field(x)``, for a ``(3, x, y, z)`` field in voxels."""
-    columns = torch.gradient(field, dim=(1, 2, 3))
+    columns = gradient(field)
     for axis, column in enumerate(columns):
         column[axis] += 1
     return _triple_product(*columns)
@@ -99,24 +98,28 @@ def least_determinant(field: Tensor) -> Tensor:
 
 def _triple_product(first: Tensor, second: Tensor, third: Tensor) -> Tensor:
     (a, b, c), (d, e, f), (g, h, i) = first, second, third
-    return a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g)
+    product = (e * i).addcmul_(f, h, value=-1).mul_(a)
+    product.addcmul_((f * g).addcmul_(d, i, value=-1), b)
+    return product.addcmul_((d * h).addcmul_(e, g, value=-1), c)
 
 
-def invert(field: Image, tolerance_mm: float = 0.02, max_steps: int = 60) -> Image:
+def invert(field: Image, device: str = "cpu", tolerance_mm: float = 0.02, max_steps: int = 60) -> Image:
     """The inverse of a displacement field, by damped fixed-point iteration (Chen et al. 2008).
 
     Each step revisits only the points whose round trip still misses by more than the tolerance.
     """
-    forward = as_tensor(field.data)
-    start = lattice(field.grid.shape, field.affine).view(-1, 3)
-    inverse = -forward.flatten(1).T.contiguous()
-    open_points = torch.arange(len(inverse))
+    forward = as_tensor(field.data, device)
+    inverse = -forward.flatten(1)
+    start = lattice(field.grid.shape, field.affine, device).view(-1, 3).T
+    index, guess = torch.arange(start.shape[1], device=device), inverse
     for step in range(max_steps):
-        guess = inverse[open_points]
-        miss = guess + sample(forward, to_unit(start[open_points] + guess, field.grid), padding="border").T
+        miss = guess + sample(forward, to_unit(start + guess, field.grid), padding="border")
         # Full steps diverge where the field stretches more than twofold, so they shorten.
-        inverse[open_points] = guess - miss * max(0.9**step, 0.3)
-        open_points = open_points[miss.square().sum(1) > tolerance_mm**2]
-        if not len(open_points):
+        guess = guess - miss * max(0.9**step, 0.3)
+        inverse.scatter_(1, index.expand(3, -1), guess)
+        (still,) = (miss.square().sum(0) > tolerance_mm**2).nonzero().T
+        if not len(still):
             break
-    return field.with_data(inverse.T.reshape(forward.shape).contiguous().numpy())
+        index = index[still]
+        start, guess = (points.gather(1, still.expand(3, -1)) for points in (start, guess))
+    return field.with_data(inverse.view_as(forward).cpu().numpy())

@@ -79,8 +79,8 @@ class Segment(Step):
         from adflow.imaging.sampling import resolve_device
         from adflow.imaging.transforms import Warp
 
-        brain, warp = load_image(self.inputs.brain), Warp.load(self.inputs.warp)
-        corrected, tissues = segment(brain, warp, resolve_device(self.inputs.device))
+        warp = Warp.load(self.inputs.warp, resolve_device(self.inputs.device))
+        corrected, tissues = segment(load_image(self.inputs.brain), warp)
         return {
             "corrected": save_image(corrected, folder / "corrected.nii"),
             "tissues": save_image(tissues, folder / "tissues.nii"),

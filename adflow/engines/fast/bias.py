@@ -2,11 +2,12 @@
 
 import numpy as np
 import torch
+from numpy.polynomial.legendre import legvander
 from torch import Tensor
 
 from adflow.imaging.grid import Grid
 from adflow.imaging.image import Image
-from adflow.imaging.sampling import as_tensor, separable
+from adflow.imaging.sampling import AxisMatrix, as_tensor, separable
 
 _DEGREE = 3
 """A fourth degree began to follow anatomy in a simulated head."""
@@ -35,18 +36,16 @@ def correct_bias(brain: Image, priors: Image) -> Image:
     stride = _stride(brain.grid)
     values = as_tensor(on_sample_grid(brain).data)
     inside = values > 0
-    axes = [
-        as_tensor(np.polynomial.legendre.legvander(np.linspace(-1, 1, n), _DEGREE)) for n in brain.grid.shape
-    ]
+    axes = [AxisMatrix(legvander(np.linspace(-1, 1, n), _DEGREE)) for n in brain.grid.shape]
     terms = torch.from_numpy(np.indices((_DEGREE + 1,) * 3).sum(0) <= _DEGREE)
     x, y, z = (
-        axis[::step][index][:, power]
+        axis.dense[::step][index][:, power]
         for axis, step, index, power in zip(axes, stride, inside.nonzero().T, terms.nonzero().T, strict=True)
     )
     coefficients = torch.zeros(terms.shape)
     coefficients[terms] = _fit(values[inside], as_tensor(priors.data)[:, inside], x * y * z)
     level = coefficients[0, 0, 0]
-    log_field = separable(coefficients, axes).clamp(level - _LARGEST_LOG_FIELD, level + _LARGEST_LOG_FIELD)
+    log_field = separable(coefficients, axes).clamp_(level - _LARGEST_LOG_FIELD, level + _LARGEST_LOG_FIELD)
     return brain.with_data(brain.data * log_field.neg_().exp_().numpy())
 
 

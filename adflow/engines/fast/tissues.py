@@ -5,9 +5,7 @@ ventricles, it holds CSF and WM. Intensities are in units of white matter.
 """
 
 from dataclasses import dataclass
-from functools import cache
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,8 +13,8 @@ from adflow.engines.fast.bias import correct_bias, on_sample_grid
 from adflow.imaging import template
 from adflow.imaging.grid import Grid
 from adflow.imaging.image import Image
-from adflow.imaging.resample import blur, regrid
-from adflow.imaging.sampling import as_tensor, smooth
+from adflow.imaging.resample import regrid_tensor, sample_at
+from adflow.imaging.sampling import Voxels, as_tensor, smooth
 from adflow.imaging.transforms import Warp
 
 _LOCAL_MM = 8
@@ -44,12 +42,17 @@ class _Expectation:
     interior: Tensor
 
 
-def segment(brain: Image, warp: Warp, device: str = "cpu") -> tuple[Image, Image]:
+def segment(brain: Image, warp: Warp) -> tuple[Image, Image]:
     """The bias-corrected brain, and its GM, WM and CSF fractions, which sum to 1 inside the mask."""
-    inside = brain.data > 0
-    maps = warp.to_native(_template_maps(), brain.grid, where=inside)
-    corrected = correct_bias(brain, on_sample_grid(maps.with_data(maps.data[:3])))
-    expected = _Expectation(*as_tensor(maps.data, device))
+    inside, device = brain.data > 0, warp.device
+    voxels = Voxels(inside, device)
+    points = warp.template_points(brain.grid, voxels)
+    priors, intensity, anatomy = (
+        voxels.put(sample_at(maps, points))
+        for maps in (template.load_priors(), template.load_brain(), template.load_anatomy())
+    )
+    corrected = correct_bias(brain, on_sample_grid(brain.with_data(priors.cpu().numpy())))
+    expected = _Expectation(*priors, intensity, *anatomy)
     mask = as_tensor(inside, device)
     values = _denoise(as_tensor(corrected.data, device), mask, expected)
     gm, wm = _unmix(values, mask, expected, brain.grid)
@@ -83,13 +86,6 @@ def _share(values: Tensor, dark: Tensor, bright: Tensor) -> Tensor:
     return (values - dark) / (bright - dark).clamp_(min=0.02)
 
 
-@cache
-def _template_maps() -> Image:
-    priors = template.load_priors()
-    anatomy = regrid(template.load_anatomy(), priors.grid)
-    return priors.with_data(np.concatenate([priors.data, template.load_brain().data[None], anatomy.data]))
-
-
 def _denoise(values: Tensor, mask: Tensor, expected: _Expectation) -> Tensor:
     """A local Wiener filter on the difference from the template, which is trusted as far as noise demands."""
     difference = (values - expected.intensity) * mask
@@ -113,9 +109,9 @@ def _tissue_levels(values: Tensor, expected: _Expectation, grid: Grid) -> tuple[
         is_white = values > (grey + white) / 2
         labels = torch.stack([(values > (grey + csf) / 2) & ~is_white, is_white]).float()
         weights = smooth(labels, 1 / grid.spacing).square_().square_().mul_(labels).mul_(priors)
-        sums = regrid(Image(torch.stack([weights * values, weights]).cpu().numpy(), grid.affine), coarse)
-        total, mass = sums.data.sum((-3, -2, -1), keepdims=True)
-        local_total, local_mass = blur(sums, _LOCAL_MM).data
+        sums = regrid_tensor(torch.stack([weights * values, weights]), grid, coarse)
+        total, mass = sums.sum((-3, -2, -1), keepdim=True)
+        local_total, local_mass = smooth(sums, _LOCAL_MM / coarse.spacing)
         levels = (local_total + 0.01 * total / (mass + 1e-9)) / (local_mass + 0.01)
-        grey, white = as_tensor(regrid(sums.with_data(levels), grid).data, values.device)
+        grey, white = regrid_tensor(levels, coarse, grid)
     return grey, white, csf

@@ -48,7 +48,8 @@ def fit_warp(brain: Image, affine: np.ndarray, device: str = "cpu") -> Warp:
     field = Image(np.zeros((3, 2, 2, 2), np.float32), np.eye(4))
     for level in _WHOLE_BRAIN:
         field = _descend(_template_at(level.spacing_mm), brain, affine, _unfold(field, device), level, device)
-    return Warp.from_forward(affine, _unfold(_refine_temporal_lobes(brain, affine, field, device), device))
+    field = _unfold(_refine_temporal_lobes(brain, affine, field, device), device)
+    return Warp.from_forward(affine, field, device)
 
 
 def _refine_temporal_lobes(brain: Image, affine: np.ndarray, field: Image, device: str) -> Image:
@@ -72,11 +73,11 @@ class _Puller:
 
     def __init__(self, source: Grid, grid: Grid, matrix: np.ndarray, device: torch.device) -> None:
         to_unit = world_to_unit(source) @ matrix @ grid.affine
-        self._points = lattice(grid.shape, to_unit, device).view(-1, 3)
-        self._linear = as_tensor(to_unit[:3, :3].T, device)
+        self._points = lattice(grid.shape, to_unit, device).view(-1, 3).T
+        self._linear = as_tensor(to_unit[:3, :3], device)
 
     def __call__(self, data: Tensor, field: Tensor) -> Tensor:
-        points = torch.addmm(self._points, field.flatten(1).T, self._linear)
+        points = torch.addmm(self._points, self._linear, field.flatten(1)).T
         return sample(data, points.view(*field.shape[1:], 3), padding="border" if len(data) > 1 else "zeros")
 
 
