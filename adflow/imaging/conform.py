@@ -1,14 +1,18 @@
 """Reading a user's scan and bringing it to one orientation, resolution and intensity range."""
 
 import math
-import zlib
+from collections.abc import Iterator
 from pathlib import Path
+from typing import IO, Any
 
 import nibabel as nib
 import numpy as np
+from isal import igzip, igzip_lib
 from nibabel.affines import from_matvec
-from nibabel.filebasedimages import ImageFileError
+from nibabel.arrayproxy import ArrayProxy
+from nibabel.orientations import axcodes2ornt, inv_ornt_aff, io_orientation, ornt_transform
 from nibabel.spatialimages import HeaderDataError
+from nibabel.wrapstruct import WrapStructError
 
 from adflow.bids.raw import check_readable
 from adflow.errors import ScanError
@@ -21,43 +25,79 @@ MAX_VOXELS = 2**29
 FINEST_MM = 0.9
 """Axes sampled more finely than this are resampled to 1 mm, the template's resolution."""
 
+_MAX_HELD = 2**27
+"""Voxels in memory at once: a cube of 512 mm at 1 mm."""
+_SLAB = 16
+"""Slices that are read at once."""
 _UNIT_MM = {1: 1000.0, 3: 0.001}
 """NIfTI's codes for metres and microns."""
-_READ_ERRORS = (OSError, EOFError, ValueError, zlib.error, ImageFileError, HeaderDataError)
+_READ_ERRORS: Any = (OSError, EOFError, ValueError, igzip_lib.IsalError, HeaderDataError, WrapStructError)
 
 
 def conform(path: Path) -> tuple[Image, list[str]]:
     """The scan in RAS order with perpendicular axes and sane values, and remarks for its QC row.
 
     World coordinates are the input's, in mm. The 99.5th percentile of the head becomes 1000.
+    A file that is not one 3D NIfTI volume raises :class:`ScanError` with the cause.
     """
-    image, remarks = read_scan(path)
-    image = image.with_data(_clean_values(image.data))
-    spacing = image.grid.spacing
-    if spacing.min() < FINEST_MM:
-        image = regrid(image, image.grid.with_spacing(np.where(spacing < FINEST_MM, 1.0, spacing)))
-    square = _without_shear(image.grid)
-    return Image(image.data, square.affine) if square.matches(image.grid) else resample(
-        image, square
-    ), remarks
-
-
-def read_scan(path: Path) -> tuple[Image, list[str]]:
-    """Read one 3D NIfTI volume in RAS order, or raise :class:`ScanError` with the cause."""
     check_readable(path)
     try:
-        nifti = nib.load(path, mmap=False)
-        assert isinstance(nifti, nib.Nifti1Image)
-        _check_shape(nifti.shape)
-        affine, remarks = _world_affine(nifti.header)
-        if nifti.get_data_dtype().kind not in "iuf":
-            raise ScanError("its voxels are colours or complex numbers, not magnitudes")
-        data = nifti.get_fdata(dtype=np.float32).reshape(nifti.shape[:3])
+        with igzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+            header = _read_header(file)
+            stored, remarks = _world_grid(header)
+            image = _gather(_slabs(file, header), stored)
     except _READ_ERRORS as error:
         raise ScanError("the file is truncated, damaged or not NIfTI") from error
-    order = nib.io_orientation(affine)
-    affine = affine @ nib.orientations.inv_ornt_aff(order, data.shape)
-    return Image(np.ascontiguousarray(nib.apply_orientation(data, order)), affine), remarks
+    _rescale(image.data)
+    square = _without_shear(image.grid)
+    if square.matches(image.grid):
+        return Image(image.data, square.affine), remarks
+    return resample(image, square), remarks
+
+
+def _read_header(file: IO[bytes]) -> nib.Nifti1Header:
+    """Extensions, which can be of any size, are passed over."""
+    start = file.read(nib.Nifti2Header.sizeof_hdr)
+    kind = nib.Nifti2Header if nib.Nifti2Header.may_contain_header(start) else nib.Nifti1Header
+    header = kind(start[: kind.sizeof_hdr])
+    header.set_data_offset(max(header.get_data_offset(), kind.single_vox_offset))
+    _check_shape(header.get_data_shape())
+    if header.get_data_dtype().kind not in "iuf":
+        raise ScanError("its voxels are colours or complex numbers, not magnitudes")
+    return header
+
+
+def _slabs(file: IO[bytes], header: nib.Nifti1Header) -> Iterator[np.ndarray]:
+    """The volume, a few slices at a time, with zero for what is negative or not finite."""
+    voxels = ArrayProxy(file, header, mmap=False).reshape(header.get_data_shape()[:3])
+    for first in range(0, voxels.shape[2], _SLAB):
+        slab = voxels[:, :, first : first + _SLAB]
+        if slab.dtype.kind == "f":
+            slab = np.where((slab > 0) & (slab <= np.finfo(np.float32).max), slab, 0)
+        yield slab.clip(min=0) if slab.dtype.kind == "i" else slab
+    file.read(1)  # gzip compares its checksum only on reaching the end
+
+
+def _gather(slabs: Iterator[np.ndarray], stored: Grid) -> Image:
+    """Join slabs into a RAS image. Fine ones are reduced as they come, so the file is never held whole."""
+    spacing = np.where(stored.spacing < FINEST_MM, 1.0, stored.spacing)
+    held = stored.with_spacing([*spacing[:2], stored.spacing[2]])
+    if math.prod(held.shape) > _MAX_HELD:
+        size = "×".join(f"{side:.0f}" for side in stored.spacing * stored.shape)
+        raise ScanError(f"its field of view, {size} mm, is too large; crop it to the head")
+    order = io_orientation(stored.affine)
+    axes = np.argsort(order[:, 0])
+    image = Image(
+        np.empty(np.array(held.shape)[axes], np.float32), held.affine @ inv_ornt_aff(order, held.shape)
+    )
+    as_stored = nib.apply_orientation(image.data, ornt_transform(axcodes2ornt("RAS"), order))
+    for first, slab in zip(range(0, held.shape[2], _SLAB), slabs, strict=True):
+        if not held.matches(stored):
+            # Transposed, the slab is in the order that the file has it, and needs no copy.
+            flat = Grid((slab.shape[2], *held.shape[1::-1]), held.affine[:, [2, 1, 0, 3]])
+            slab = regrid(Image(slab.T, stored.affine[:, [2, 1, 0, 3]]), flat).data.T
+        as_stored[:, :, first : first + _SLAB] = slab
+    return regrid(image, image.grid.with_spacing(spacing[axes])) if stored.spacing[2] < FINEST_MM else image
 
 
 def _check_shape(shape: tuple[int, ...]) -> None:
@@ -70,7 +110,7 @@ def _check_shape(shape: tuple[int, ...]) -> None:
         raise ScanError(f"it holds {math.prod(shape[3:])} volumes; a T1w file must hold one")
 
 
-def _world_affine(header: nib.Nifti1Header) -> tuple[np.ndarray, list[str]]:
+def _world_grid(header: nib.Nifti1Header) -> tuple[Grid, list[str]]:
     has_sform, has_qform = header["sform_code"] > 0, header["qform_code"] > 0
     if not has_sform and not has_qform:
         raise ScanError("its header has no orientation (qform and sform codes are 0), so left is unknown")
@@ -86,19 +126,18 @@ def _world_affine(header: nib.Nifti1Header) -> tuple[np.ndarray, list[str]]:
         )
     other = Grid(grid.shape, to_mm @ header.get_qform()) if has_sform and has_qform else grid
     if np.abs(other.corners - grid.corners).max() > 1:
-        return grid.affine, ["the header's qform and sform disagree, and the sform was used"]
-    return grid.affine, []
+        return grid, ["the header's qform and sform disagree, and the sform was used"]
+    return grid, []
 
 
-def _clean_values(data: np.ndarray) -> np.ndarray:
-    """Zero what is negative or not finite, and cap stray bright voxels."""
-    data[~np.isfinite(data)] = 0
-    some = np.maximum(data[::2, ::2, ::2], 0)
-    head = some[some > np.minimum(some, np.quantile(some[some > 0], 0.99) if some.any() else 0).mean()]
-    if not head.size or some.min() == some.max():
+def _rescale(data: np.ndarray) -> None:
+    """Bring the head's 99.5th percentile to 1000, in place, and cap stray bright voxels."""
+    some = data[::2, ::2, ::2].copy()
+    if some.min() == some.max():
         raise ScanError("the image is constant")
-    data *= np.float32(1000 / np.quantile(head, 0.995))
-    return np.clip(data, 0, 2000, out=data)
+    level = np.minimum(some, np.quantile(some[some > 0], 0.99)).mean()
+    data *= np.float32(1000 / np.quantile(some[some > level], 0.995))
+    np.minimum(data, 2000, out=data)
 
 
 def _without_shear(grid: Grid) -> Grid:

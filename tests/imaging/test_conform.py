@@ -1,14 +1,16 @@
 import gzip
 import itertools
+import tracemalloc
 
 import nibabel as nib
 import numpy as np
 import pytest
+from isal import igzip
 
 from adflow.errors import ScanError
 from adflow.imaging.conform import conform
 from adflow.imaging.image import Image
-from adflow.imaging.resample import resample
+from adflow.imaging.resample import regrid, resample
 from tests.datasets import demo_head
 from tests.scoring import correlation
 
@@ -29,7 +31,9 @@ def assert_same(first, second):
     np.testing.assert_allclose(first.data, second.data, atol=0.5)
 
 
-def test_all_48_axis_orders_give_one_image(clean, tmp_path):
+@pytest.mark.parametrize("spacing", [(4, 4, 4), (0.5, 0.8, 3)])
+def test_all_48_axis_orders_give_one_image(clean, tmp_path, spacing):
+    clean = nib.Nifti1Image(clean.dataobj, np.diag([*spacing, 1]))
     expected, _ = conformed(clean, tmp_path)
     for order in itertools.permutations(range(3)):
         for signs in itertools.product((1, -1), repeat=3):
@@ -56,6 +60,9 @@ STORAGE = {
     "NIfTI-2": lambda c: nib.Nifti2Image(c.dataobj, c.affine),
     "big-endian": lambda c: nib.Nifti1Image(c.dataobj, c.affine, nib.Nifti1Header(endianness=">")),
     "scale factor": lambda c: nib.Nifti1Image(c.get_fdata() * 0.37, c.affine, dtype=np.int16),
+    "unsigned": lambda c: nib.Nifti1Image(c.get_fdata().astype(np.uint16), c.affine),
+    "doubles": lambda c: nib.Nifti1Image(c.get_fdata(), c.affine),
+    "negative integers": lambda c: nib.Nifti1Image(np.int32(with_background(c, -50).dataobj), c.affine),
     "fourth axis": lambda c: nib.Nifti1Image(c.dataobj[..., None], c.affine),
     "tiny values": lambda c: nib.Nifti1Image(c.get_fdata() * 1e-3, c.affine),
     "huge values": lambda c: nib.Nifti1Image(c.get_fdata() * 1e6, c.affine),
@@ -103,6 +110,33 @@ def test_shear_is_resampled_away_in_place(clean, tmp_path):
 def test_only_axes_finer_than_the_template_are_resampled(clean, tmp_path):
     image, _ = conformed(nib.Nifti1Image(clean.dataobj, np.diag([0.5, 0.95, 3, 1])), tmp_path)
     assert image.grid.spacing == pytest.approx([1, 0.95, 3])
+    whole = regrid(Image(clean.get_fdata(), np.diag([0.5, 0.95, 3, 1])), image.grid)
+    assert correlation(image.data, whole.data) > 0.9999
+
+
+def with_peak_mb(path):
+    tracemalloc.start()
+    try:
+        return conform(path)[0], tracemalloc.get_traced_memory()[1] / 1e6
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_fine_scan_is_never_held_whole(tmp_path):
+    data = np.broadcast_to(np.arange(200.0)[:, None, None], (200, 200, 400))
+    nib.Nifti1Image(data, np.diag([0.25, 0.25, 0.25, 1])).to_filename(tmp_path / "scan.nii")
+    image, peak = with_peak_mb(tmp_path / "scan.nii")
+    assert image.grid.shape == (50, 50, 100)
+    assert peak < data.nbytes / 1e6 / 4
+
+
+def test_what_a_gzip_holds_beside_its_voxels_is_not_loaded(clean, tmp_path):
+    padded = nib.Nifti1Image(clean.dataobj, clean.affine)
+    padded.header.extensions.append(nib.nifti1.Nifti1Extension("comment", b"x" * 2**26))
+    (tmp_path / "scan.nii.gz").write_bytes(igzip.compress(padded.to_bytes() + bytes(2**26), 1))
+    image, peak = with_peak_mb(tmp_path / "scan.nii.gz")
+    assert_same(image, conformed(clean, tmp_path)[0])
+    assert peak < 20
 
 
 def claiming(shape):
@@ -122,6 +156,7 @@ REFUSED = {
     "no orientation": lambda c: nib.Nifti1Image(c.dataobj, None).to_bytes(),
     "1025×9×9 voxels": lambda c: claiming((1025, 9, 9)),
     "900×900×900 voxels": lambda c: claiming((900, 900, 900)),
+    "crop it to the head": lambda c: claiming((1024, 1024, 512)),
     "constant": lambda c: nib.Nifti1Image(np.full(c.shape, 7.0), c.affine).to_bytes(),
     "complex": lambda c: nib.Nifti1Image(c.get_fdata().astype(np.complex64), c.affine).to_bytes(),
     "voxel size and units": lambda c: in_units(c, "meter", 1).to_bytes(),
@@ -135,8 +170,13 @@ def test_a_bad_file_is_refused_with_its_cause(clean, tmp_path, cause):
         conform(tmp_path / "scan.nii")
 
 
-def test_a_cut_off_download_is_refused(clean, tmp_path):
-    (tmp_path / "scan.nii.gz").write_bytes(gzip.compress(clean.to_bytes())[:-2000])
+@pytest.mark.parametrize(
+    "spoil",
+    [lambda good: good[:-2000], lambda good: good[:9000] + b"wrong" + good[9005:], gzip.decompress],
+    ids=["cut off", "changed", "not compressed"],
+)
+def test_a_damaged_download_is_refused(clean, tmp_path, spoil):
+    (tmp_path / "scan.nii.gz").write_bytes(spoil(gzip.compress(clean.to_bytes(), 0)))
     with pytest.raises(ScanError, match="truncated"):
         conform(tmp_path / "scan.nii.gz")
 
