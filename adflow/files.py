@@ -1,11 +1,15 @@
 """Writing files that appear whole or not at all."""
 
+import errno
 import json
+import re
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+_PARTIAL = re.compile(r"^(\.partial-\w+-)+")
 
 
 @contextmanager
@@ -23,13 +27,19 @@ def atomic(path: Path) -> Iterator[Path]:
 def remove_partials(folder: Path, is_mine: Callable[[str], bool]) -> None:
     """Delete what a killed :func:`atomic` left of the files whose names ``is_mine`` accepts."""
     for partial in folder.glob(".partial-*-*"):
-        if is_mine(partial.name.split("-", 2)[2]):
+        if is_mine(_PARTIAL.sub("", partial.name)):
             partial.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> Path:
-    with atomic(path) as partial:
-        partial.write_text(text, encoding="utf-8")
+def write_text(path: Path, text: str, tries: int = 5) -> Path:
+    try:
+        with atomic(path) as partial:
+            partial.write_text(text, encoding="utf-8")
+    except OSError as error:
+        # Where locks do not reach other hosts, a job there may take a shared file's partial for a dead one's.
+        if error.errno not in (errno.ENOENT, errno.ESTALE) or tries == 1:
+            raise
+        write_text(path, text, tries - 1)
     return path
 
 

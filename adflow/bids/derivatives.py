@@ -4,11 +4,13 @@ import glob
 import os
 import shutil
 from collections.abc import Iterable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from adflow import __version__
 from adflow.bids import names
+from adflow.bids.claims import claim_shared_files
 from adflow.bids.names import TISSUES, Scan
 from adflow.bids.raw import scan_of
 from adflow.bids.sidecars import describe_derivatives
@@ -83,9 +85,13 @@ def write_dataset_files(out_dir: Path, bids_dir: Path, engine: str) -> None:
         (".bidsignore", write_text, "\n".join(_IGNORED) + "\n"),
         ("dseg.tsv", write_tsv, tissues),
     ]
-    for name, write, content in files:
-        if not (out_dir / name).exists():
-            write(out_dir / name, content)
+    if all((out_dir / name).exists() for name, _, _ in files):
+        return
+    with claim_shared_files(out_dir):
+        check_output_folder(out_dir, bids_dir, engine)  # Another engine's job may have been first.
+        for name, write, content in files:
+            if not (out_dir / name).exists():
+                write(out_dir / name, content)
 
 
 def publish(
@@ -93,24 +99,27 @@ def publish(
 ) -> Path:
     """Copy a scan's results, named by their endings, into the output folder. Returns the QC table.
 
-    The QC table and then its sidecar come last: they mark the scan as finished.
+    Earlier results stay until every new file is on the disk under a hidden name. The QC table is the
+    first of them to go and the last to appear, so it alone tells a reader that the scan is finished.
     """
     scan, by_ending = scan_of(source), {file.name: file for file in files}
-    origin = {"Sources": [f"bids:raw:{source.as_posix()}"]}
-    _retract(out_dir, scan)
-    withheld = _withholds(by_ending[names.QC])
-    for ending, content in describe_derivatives(space).items():
-        image, sidecar = scan.path(out_dir, ending), scan.path(out_dir, names.sidecar(ending))
-        if withheld:
-            del by_ending[ending]
-            image.unlink(missing_ok=True)
-            sidecar.unlink(missing_ok=True)
-        else:
-            write_json(sidecar, content | origin | (scanner if ending == names.PREPROC_T1W else {}))
-    for ending in sorted(by_ending, key=lambda ending: ending == names.QC):
-        with atomic(scan.path(out_dir, ending)) as partial:
-            shutil.copyfile(by_ending[ending], partial)
-    _mark_finished(out_dir, scan, names.QC, fingerprint, origin | {"SoftwareVersion": __version__})
+    origin, images = {"Sources": [f"bids:raw:{source.as_posix()}"]}, describe_derivatives(space)
+    withheld = list(images) if _withholds(by_ending[names.QC]) else []
+    sidecars = {
+        ending: content | origin | (scanner if ending == names.PREPROC_T1W else {})
+        for ending, content in images.items()
+    } | {names.QC: origin | {"SoftwareVersion": __version__, "Fingerprint": fingerprint}}
+    remove_partials(out_dir / scan.folder, scan.owns)
+    with ExitStack() as renames:  # in reverse order
+
+        def hidden(ending: str) -> Path:
+            return renames.enter_context(atomic(scan.path(out_dir, ending)))
+
+        for ending in sorted(by_ending.keys() - withheld, key=lambda ending: (ending != names.QC, ending)):
+            shutil.copyfile(by_ending[ending], hidden(ending))
+            if ending in sidecars:
+                write_json(hidden(names.sidecar(ending)), sidecars[ending])
+        _retract(out_dir, scan, [names.QC, names.PREDICTIONS, *withheld])
     return scan.path(out_dir, names.QC)
 
 
@@ -124,9 +133,11 @@ def publish_predictions(
     table, models = scan.path(out_dir, names.PREDICTIONS), {row["model"] for row in rows}
     earlier = [row for row in read_tsv(table) if row["model"] not in models] if table.exists() else []
     described = {"Models": described_models(out_dir, scan) | about}
-    write_json(scan.path(out_dir, names.sidecar(names.PREDICTIONS)), described)  # no longer finished
+    sidecar = write_json(
+        scan.path(out_dir, names.sidecar(names.PREDICTIONS)), described
+    )  # no longer finished
     write_tsv(table, rows + earlier)
-    _mark_finished(out_dir, scan, names.PREDICTIONS, fingerprint, described)
+    write_json(sidecar, described | {"Fingerprint": fingerprint})
     return table
 
 
@@ -138,19 +149,14 @@ def described_models(out_dir: Path, scan: Scan) -> dict[str, Any]:
         return {}
 
 
-def _retract(out_dir: Path, scan: Scan) -> None:
-    """Remove what marks a scan as finished, what was predicted from it, and what a failed run left."""
-    for ending in (names.QC, names.PREDICTIONS):
-        scan.path(out_dir, names.sidecar(ending)).unlink(missing_ok=True)
+def _retract(out_dir: Path, scan: Scan, endings: list[str]) -> None:
+    """Remove these derivatives, the saliency maps, and the note of a run that failed."""
+    for ending in endings:
         scan.path(out_dir, ending).unlink(missing_ok=True)
+        scan.path(out_dir, names.sidecar(ending)).unlink(missing_ok=True)
     for file in (out_dir / scan.folder).glob(f"{glob.escape(scan.name)}_space-*_saliency.*"):
         file.unlink(missing_ok=True)
-    remove_partials(out_dir / scan.folder, scan.owns)
     error_note(out_dir, scan).unlink(missing_ok=True)
-
-
-def _mark_finished(out_dir: Path, scan: Scan, table: str, fingerprint: str, more: dict[str, Any]) -> None:
-    write_json(scan.path(out_dir, names.sidecar(table)), more | {"Fingerprint": fingerprint})
 
 
 def is_finished(out_dir: Path, scan: Scan, table: str, fingerprint: str) -> bool:
@@ -166,7 +172,8 @@ def has_all_images(out_dir: Path, scan: Scan, space: str) -> bool:
     """Of a finished scan: whether nothing that was published has been deleted since."""
     images = {} if _withholds(scan.path(out_dir, names.QC)) else describe_derivatives(space)
     endings = [*images, *map(names.sidecar, images), names.REGION_VOLUMES]
-    return all(scan.path(out_dir, ending).exists() for ending in endings)
+    present = {file.name for file in (out_dir / scan.folder).iterdir()}
+    return all(f"{scan.name}_{ending}" in present for ending in endings)
 
 
 def _withholds(qc_table: Path) -> bool:

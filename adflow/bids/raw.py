@@ -1,11 +1,14 @@
 """Finding the T1w scans of a raw BIDS dataset.
 
-pybids parses the names. Its index is not built, since that takes minutes for a large dataset and
-stops at faults in files that adflow never reads.
+pybids parses the names for a filter file. Its index is not built, since that takes minutes for a large
+dataset and stops at faults in files that adflow never reads.
 """
 
+import os
+import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import combinations, product
 from pathlib import Path
@@ -21,6 +24,7 @@ SCANNER_COLUMNS = {
     "field_strength": "MagneticFieldStrength",
 }
 """All that derivatives take over from a scan's sidecars, by the column that each becomes in tables."""
+_MAGNITUDE_T1W = re.compile(r"(?!.*_part-(phase|real|imag)_)sub-.*_T1w\.nii(\.gz)?")
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,8 @@ class Found:
     refused: dict[str, str] = field(default_factory=dict)
     """The names of files that cannot be told apart or placed, with the cause."""
     without_t1w: list[str] = field(default_factory=list)
+    passed_over: list[Path] = field(default_factory=list)
+    """The same participants' T1w files that the selection leaves out."""
 
 
 def scan_of(file: Path) -> Scan:
@@ -49,34 +55,54 @@ def scan_of(file: Path) -> Scan:
 
 def find_t1w(root: Path, selection: Selection) -> Found:
     """The selected T1w files. Only the selected participants' folders are opened."""
-    from bids.layout import Config, parse_file_entities  # half a second, which workers are spared
+    return merge(find_by_participant(root, select_participants(root, selection), selection))
 
-    known = list(Config.load("bids").entities.values())
-    query = _read_filter(selection.filter_file, {entity.name for entity in known})
-    sessions = {f"ses-{label.removeprefix('ses-')}" for label in selection.sessions}
-    index, count = selection.shard
-    people = _participants(root, selection.participants)
-    if missing := [s for s in sorted(sessions) if not any((root / p / s).is_dir() for p in people)]:
+
+def select_participants(root: Path, selection: Selection) -> list[str]:
+    """Sorted. A label that matches nothing is an error."""
+    people, (index, count) = _participants(root, selection.participants), selection.shard
+    # Not Path.is_dir, which stops at another person's folder that may not be read.
+    missing = [s for s in _sessions(selection) if not any(os.path.isdir(f"{root}/{p}/{s}") for p in people)]  # noqa: PTH112
+    if missing:
         raise DatasetError(f"No selected participant has the session {', '.join(missing)}.")
-    found = Found()
-    for person in people[index - 1 :: count]:
-        files = [
-            file
-            for file in _t1w_files(root, person)
-            if (not sessions or scan_of(file).session_id in sessions)
-            and _wanted(parse_file_entities(f"/{file.as_posix()}", known), query)
-        ]
-        if not files:
-            found.without_t1w.append(person)
+    return people[index - 1 :: count]
+
+
+def find_by_participant(root: Path, people: Iterable[str], selection: Selection) -> Iterator[Found]:
+    """Each person's files in turn, so that work can begin before a large dataset has been listed."""
+    passes, sessions, any_found = _filter(selection.filter_file), _sessions(selection), False
+    for person in people:
+        found = Found()
+        files: list[Path] = []
+        try:
+            for file in _t1w_files(root, person):
+                wanted = (not sessions or scan_of(file).session_id in sessions) and passes(file)
+                (files if wanted else found.passed_over).append(file)
+        except OSError as error:
+            found.refused[f"{person}_T1w.nii*"] = f"its folder cannot be read: {error.strerror}"
         names = Counter(map(scan_of, files))
         for file in files:
             if cause := _naming_fault(file, names):
                 found.refused[file.name] = cause
             else:
                 found.files.append(file)
-    if count == 1 and not found.files and not found.refused:
+        if found.files or found.refused:
+            any_found = True
+        else:
+            found.without_t1w.append(person)
+        yield found
+    if selection.shard[1] == 1 and not any_found:
         raise DatasetError("No T1w scan matches. Scans are sub-*/[ses-*/]anat/sub-*_T1w.nii[.gz].")
-    return found
+
+
+def merge(parts: Iterable[Found]) -> Found:
+    whole = Found()
+    for part in parts:
+        whole.files.extend(part.files)
+        whole.refused.update(part.refused)
+        whole.without_t1w.extend(part.without_t1w)
+        whole.passed_over.extend(part.passed_over)
+    return whole
 
 
 def check_readable(path: Path) -> None:
@@ -113,7 +139,7 @@ def _participants(root: Path, labels: Sequence[str]) -> list[str]:
     if not root.is_dir():
         raise DatasetError(f"BIDS_DIR '{root}' is not a folder.")
     if not labels:
-        people = sorted(path.name for path in root.glob("sub-*/"))
+        people = _folders(root, "sub-")
         if not people:
             raise DatasetError(f"'{root}' is not a BIDS dataset: it has no sub-* folder.")
         return people
@@ -123,10 +149,29 @@ def _participants(root: Path, labels: Sequence[str]) -> list[str]:
     return people
 
 
+def _sessions(selection: Selection) -> list[str]:
+    return sorted({f"ses-{label.removeprefix('ses-')}" for label in selection.sessions})
+
+
+def _folders(parent: Path, prefix: str) -> list[str]:
+    """Sorted. A link that leads nowhere is no folder."""
+    with os.scandir(parent) as entries:
+        return sorted(
+            entry.name
+            for entry in entries
+            if entry.name.startswith(prefix)
+            and (os.path.isdir(entry) if entry.is_symlink() else entry.is_dir())  # noqa: PTH112
+        )
+
+
 def _t1w_files(root: Path, person: str) -> list[Path]:
-    folders = [root / person / "anat", *(root / person).glob("ses-*/anat")]
-    files = (file for folder in folders for file in folder.glob("sub-*_T1w.nii*"))
-    return sorted(file.relative_to(root) for file in files if file.name.endswith((".nii", ".nii.gz")))
+    """Magnitude images only."""
+    files = []
+    for session in ("", *_folders(root / person, "ses-")):
+        folder = Path(person, session, "anat")
+        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(root / folder) as entries:
+            files += [folder / entry.name for entry in entries if _MAGNITUDE_T1W.fullmatch(entry.name)]
+    return sorted(files)
 
 
 def _naming_fault(file: Path, names: Counter[Scan]) -> str | None:
@@ -140,10 +185,18 @@ def _naming_fault(file: Path, names: Counter[Scan]) -> str | None:
     return None
 
 
-def _read_filter(path: Path | None, entities: set[str]) -> dict[str, Any]:
-    """The ``t1w`` query of a filter file, in the form that sMRIPrep and fMRIPrep take."""
+def _filter(path: Path | None) -> Callable[[Path], bool]:
     if path is None:
-        return {}
+        return lambda file: True
+    from bids.layout import Config, parse_file_entities  # half a second
+
+    known = list(Config.load("bids").entities.values())
+    query = _read_filter(path, {entity.name for entity in known})
+    return lambda file: _wanted(parse_file_entities(f"/{file.as_posix()}", known), query)
+
+
+def _read_filter(path: Path, entities: set[str]) -> dict[str, Any]:
+    """The ``t1w`` query of a filter file, in the form that sMRIPrep and fMRIPrep take."""
     try:
         query = dict({key.lower(): value for key, value in read_json(path).items()}["t1w"])
     except (OSError, ValueError, AttributeError, KeyError, TypeError):
@@ -158,8 +211,6 @@ def _read_filter(path: Path | None, entities: set[str]) -> dict[str, Any]:
 
 
 def _wanted(entities: Mapping[str, Any], query: Mapping[str, Any]) -> bool:
-    if entities.get("part", "mag") != "mag":
-        return False
     return all(
         any(_matches(entities.get(name), one) for one in (wish if isinstance(wish, list) else [wish]))
         for name, wish in query.items()

@@ -4,16 +4,19 @@ import glob
 import hashlib
 import threading
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from adflow import __version__
 from adflow.bids import names
+from adflow.bids.claims import claim, pause
 from adflow.bids.derivatives import error_note
 from adflow.bids.names import Scan
 from adflow.bids.raw import Found, scan_of
+from adflow.errors import ScanError
+from adflow.files import remove_partials
 
 _HEAD_BYTES = 1024
 """A report states its fingerprint within this many bytes of its start."""
@@ -25,6 +28,8 @@ class Report:
     participant: str
     refused: Mapping[str, str]
     """The participant's files that were never taken up, with the cause."""
+    raw_scans: Sequence[Scan] | None = None
+    """All of the participant's, if they are known. Else everyone's error notes have to be listed."""
 
     @property
     def path(self) -> Path:
@@ -34,7 +39,10 @@ class Report:
         """All of the participant's scans that have results or an error, whichever run they are from."""
         person, ending = glob.escape(self.participant), f"_{names.QC}"
         tables = (self.out_dir / self.participant).glob(f"**/anat/{person}*{ending}")
-        notes = error_note(self.out_dir, Scan(self.participant)).parent.glob(f"{person}[_.]*")
+        if self.raw_scans is None:
+            notes = error_note(self.out_dir, Scan(self.participant)).parent.glob(f"{person}[_.]*")
+        else:
+            notes = (note for scan in self.raw_scans if (note := error_note(self.out_dir, scan)).exists())
         found = {table.name.removesuffix(ending) for table in tables} | {note.stem for note in notes}
         return sorted(map(Scan, found))
 
@@ -65,12 +73,17 @@ class Report:
 
         write_participant_page(self)
 
+    def tidy(self) -> None:
+        """Remove what a killed :meth:`write` left. This lists the whole output folder."""
+        remove_partials(self.out_dir, self.path.name.__eq__)
+
 
 class PendingReports:
     """Counts down each participant's selected scans, from any thread."""
 
-    def __init__(self, out_dir: Path, found: Found) -> None:
-        self._out_dir, self._refused, self._lock = out_dir, found.refused, threading.Lock()
+    def __init__(self, out_dir: Path, found: Found, wait: Callable[[], None] = pause) -> None:
+        """``wait`` is called for as long as another job is writing a report that is due."""
+        self._out_dir, self._found, self._wait, self._lock = out_dir, found, wait, threading.Lock()
         self._left = Counter(map(_participant, [*found.refused, *(file.name for file in found.files)]))
 
     def ended(self, file_name: str, call: Callable[..., Any]) -> str | None:
@@ -80,11 +93,17 @@ class PendingReports:
             self._left[person] -= 1
             if self._left[person]:
                 return None
-        refused = {name: cause for name, cause in self._refused.items() if _participant(name) == person}
-        report = Report(self._out_dir, person, refused)
+        refused = {name: cause for name, cause in self._found.refused.items() if _participant(name) == person}
+        scans = map(scan_of, [*self._found.files, *self._found.passed_over])
+        report = Report(self._out_dir, person, refused, [s for s in scans if s.participant_id == person])
         try:
-            if not report.is_current():
-                call(report.write)
+            with claim(self._out_dir, report.path.name, lambda _: report.tidy(), self._wait):
+                try:
+                    if not report.is_current():
+                        call(report.write)
+                except (ScanError, KeyboardInterrupt):  # Its worker may have been killed.
+                    report.tidy()
+                    raise
         except Exception as error:  # Whatever goes wrong with one report, the other scans finish.
             return (
                 f"the report {report.path.name} was not written: {getattr(error, 'strerror', None) or error}"

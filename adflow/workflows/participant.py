@@ -2,73 +2,76 @@
 
 import shutil
 import sys
-import tempfile
 import threading
 import time
-from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
 from pathlib import Path
-from queue import SimpleQueue
+from queue import LifoQueue, SimpleQueue
 from typing import Any
 
 from adflow.bids import names
+from adflow.bids.claims import claim, remove_work, work_folder
 from adflow.bids.derivatives import check_output_folder, error_note, is_finished, write_dataset_files
-from adflow.bids.raw import Found, find_t1w, scan_of
+from adflow.bids.names import Scan
+from adflow.bids.raw import Found, find_by_participant, merge, scan_of, select_participants
 from adflow.engines.spm_program import require_spm
-from adflow.errors import AdflowError, DatasetError
-from adflow.files import write_text
+from adflow.errors import AdflowError, DatasetError, ScanError
+from adflow.files import remove_partials, write_text
 from adflow.models.folder import check_models
 from adflow.reports.pending import PendingReports
 from adflow.reports.results import read_result
 from adflow.workflows import execute
+from adflow.workflows.outcome import Outcome, describe_prediction, summarise
 from adflow.workflows.plugin import read_plugin
-from adflow.workflows.progress import Progress, without_folders
+from adflow.workflows.progress import Progress, shareable
 from adflow.workflows.provenance import write_methods, write_settings
 from adflow.workflows.resources import GPU_WORKER_GB, allocated_gb, count_workers
 from adflow.workflows.resume import Planner
-from adflow.workflows.settings import Settings
-from adflow.workflows.worker import Worker
+from adflow.workflows.settings import Job, Settings
+from adflow.workflows.worker import Worker, first_worker
 
 
-@dataclass(frozen=True)
-class Outcome:
-    name: str
-    error: str | None = None
-    verdict: str | None = None
-    predictions: tuple[str, ...] = ()
-    skipped: bool = False
+def run_participants(settings: Settings, first: Worker | None = None) -> list[Outcome]:
+    """Process the selected scans. One that fails is named with its cause, and the others finish.
 
-
-def run_participants(settings: Settings) -> list[Outcome]:
-    """Process the selected scans. One that fails is named with its cause, and the others finish."""
-    check_models(settings.models, settings.engine)
-    if settings.engine == "spm":
-        require_spm(settings.spm_command, settings.work_dir)
-    plugin = read_plugin(settings.plugin_file)
-    memory = settings.mem_gb or allocated_gb()
-    workers = [
-        Worker()
-        for _ in range(count_workers(settings.nprocs, settings.omp_nthreads, memory, settings.engine))
-    ]
-    try:
-        if settings.nprocs > 1 and not settings.dry_run:
-            workers[0].start(execute.warm_up)
-        found = find_t1w(settings.bids_dir, settings.selection)
+    ``first`` is a worker that the caller has already started.
+    """
+    with ExitStack() as stack:
+        workers = [stack.enter_context(closing(first or first_worker(settings)))]
+        check_models(settings.models, settings.engine)
+        if settings.engine == "spm":
+            require_spm(settings.spm_command, settings.work_dir)
+        plugin = read_plugin(settings.plugin_file)
+        people = select_participants(settings.bids_dir, settings.selection)
+        listing = find_by_participant(settings.bids_dir, people, settings.selection)
+        memory = settings.mem_gb or allocated_gb()
+        count = count_workers(settings.nprocs, settings.omp_nthreads, memory, settings.engine)
+        start, scans = [], 0  # enough of the listing to tell how many workers have anything to do
+        while scans < count and (found := next(listing, None)):
+            start.append(found)
+            scans += len(found.files)
         check_output_folder(settings.out_dir, settings.bids_dir, settings.engine)
         if settings.dry_run:
-            _dry_run(settings, found)
+            _dry_run(settings, merge(chain(start, listing)))
             return []
-        usable = _within_gpu(workers, settings.device)
+        workers += [stack.enter_context(closing(Worker())) for _ in range(min(count, scans) - 1)]
+        pool = _Pool(workers, settings)
+        if settings.device == "cuda":
+            pool.open()  # A missing GPU is the run's error, not each scan's.
         write_dataset_files(settings.out_dir, settings.bids_dir, settings.engine)
-        progress = _begin(settings, found, write_settings(settings))
-        outcomes = _Run(settings, plugin, progress, usable).all(found)
-    finally:
-        for worker in workers:
-            worker.close()
-    progress.close()
-    progress.say(_summary(outcomes))
+        progress = stack.enter_context(closing(Progress(write_settings(settings) / "log.txt")))
+        outcomes = _Run(settings, plugin, progress, pool, Planner(settings, people)).all(
+            chain(start, listing)
+        )
+    progress.say(summarise(outcomes))
+    for outcome in outcomes:
+        if outcome.error:
+            print(f"Not processed: {outcome.name}: {outcome.error}")
     print(f"Results are in '{settings.out_dir}'")
     return outcomes
 
@@ -80,19 +83,17 @@ def _within_gpu(workers: list[Worker], device: str) -> list[Worker]:
     return workers if free_gb is None else workers[: max(int(free_gb / GPU_WORKER_GB), 1)]
 
 
-def _begin(settings: Settings, found: Found, run_folder: Path) -> Progress:
+def _announce(progress: Progress, found: Found, engine: str) -> None:
     total = len(found.files) + len(found.refused)
-    progress = Progress(total, run_folder / "log.txt")
-    progress.say(f"Found {total} T1w scan{'s' * (total != 1)}. Engine: {settings.engine}.")
-    for person in found.without_t1w:
-        progress.say(f"{person} has no matching T1w: skipped.")
-    return progress
+    lines = [f"Found {total} T1w scan{'s' * (total != 1)}. Engine: {engine}."]
+    lines += [f"{person} has no matching T1w: skipped." for person in found.without_t1w]
+    progress.begin(total, "\n".join(lines))
 
 
 def _dry_run(settings: Settings, found: Found) -> None:
     run_folder = write_settings(settings)
-    progress = _begin(settings, found, run_folder)
-    progress.close()
+    with closing(Progress(run_folder / "log.txt")) as progress:
+        _announce(progress, found, settings.engine)
     # The methods that describe existing results are not replaced by those of a run that never happens.
     logs = run_folder if any(settings.out_dir.glob("sub-*")) else settings.out_dir / "logs"
     refused = (f"{name} would be refused: {cause}" for name, cause in found.refused.items())
@@ -101,113 +102,176 @@ def _dry_run(settings: Settings, found: Found) -> None:
     print(f"Dry run: nothing was processed. The methods and graph are in '{logs}'")
 
 
+class _Pool:
+    """Lends workers to threads. A run with nothing to do starts none, and asks no GPU for its memory."""
+
+    def __init__(self, workers: list[Worker], settings: Settings) -> None:
+        self.workers, self._settings, self._lock = workers, settings, threading.Lock()
+        self._idle: LifoQueue[Worker] = LifoQueue()
+        self.threads = 0
+        """A scan's share of the cores, once the pool is open."""
+
+    def open(self) -> None:
+        with self._lock:
+            if not self.threads:
+                usable, cores = _within_gpu(self.workers, self._settings.device), self._settings.nprocs
+                self.threads = min(self._settings.omp_nthreads or cores // len(usable), cores)
+                for worker in reversed(usable):
+                    self._idle.put(worker)
+
+    @contextmanager
+    def lend(self) -> Iterator[Worker]:
+        self.open()
+        worker = self._idle.get()
+        try:
+            yield worker
+        finally:
+            self._idle.put(worker)
+
+
+@dataclass(frozen=True)
+class _Task:
+    source: Path
+    reports: PendingReports
+    refusal: str | None = None
+
+
+class _BusyError(Exception):
+    """Another job is at the scan."""
+
+
+def _leave_for_later() -> None:
+    raise _BusyError
+
+
 class _Run:
     """Each of a few threads takes the next scan, and waits for a worker process to do it."""
 
     def __init__(
-        self, settings: Settings, plugin: dict[str, Any], progress: Progress, workers: list[Worker]
+        self, settings: Settings, plugin: dict[str, Any], progress: Progress, pool: _Pool, planner: Planner
     ) -> None:
-        self._settings, self._plugin, self._progress, self._workers = settings, plugin, progress, workers
-        self._planner = Planner(settings)
-        self._idle: SimpleQueue[Worker] = SimpleQueue()
-        self._methods_due = threading.Semaphore()
+        self._settings, self._plugin, self._progress = settings, plugin, progress
+        self._pool, self._planner = pool, planner
+        self._tasks: SimpleQueue[_Task | None] = SimpleQueue()
+        self._stopped = threading.Event()
+        self._methods_lock, self._methods_due = threading.Lock(), True
 
-    def all(self, found: Found) -> list[Outcome]:
+    def all(self, listing: Iterable[Found]) -> list[Outcome]:
+        """The first scans are under way while the rest are being listed."""
         if self._settings.work_dir:
             self._settings.work_dir.mkdir(parents=True, exist_ok=True)
-        if not (self._settings.out_dir / "logs/CITATION.md").exists():
-            self._write_methods()
-        reports = PendingReports(self._settings.out_dir, found)
-        workers = self._workers[: max(len(found.files), 1)]
-        threads = min(
-            self._settings.omp_nthreads or self._settings.nprocs // len(workers), self._settings.nprocs
-        )
-        for worker in workers:
-            self._idle.put(worker)
-        refused = [self._report(reports, self._failed(*item)) for item in found.refused.items()]
-        pool = ThreadPoolExecutor(len(workers))
+        threads = ThreadPoolExecutor(len(self._pool.workers))
         try:
-            ended = pool.map(lambda source: self._report(reports, self._one(source, threads)), found.files)
-            return refused + list(ended)
+            serving = [threads.submit(self._serve) for _ in self._pool.workers]
+            _announce(self._progress, merge(map(self._enqueue, listing)), self._settings.engine)
+            self._tasks.put(None)
+            outcomes = [outcome for thread in as_completed(serving) for outcome in thread.result()]
+            return sorted(outcomes, key=lambda outcome: outcome.name)
         finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+            self._stopped.set()
+            self._tasks.put(None)
+            threads.shutdown(wait=False)
 
-    def _write_methods(self) -> None:
-        """Once a run, and not for one that computes nothing: its versions may not be the results'."""
-        if self._methods_due.acquire(blocking=False):
-            for notice in write_methods(self._settings, self._settings.out_dir / "logs"):
-                self._progress.say(notice)
+    def _enqueue(self, found: Found) -> Found:
+        reports = PendingReports(self._settings.out_dir, found, self._wait)
+        for name, cause in found.refused.items():
+            self._tasks.put(_Task(Path(name), reports, cause))
+        for source in found.files:
+            self._tasks.put(_Task(source, reports))
+        return found
 
-    def _one(self, source: Path, threads: int) -> Outcome:
-        settings, scan, started = self._settings, scan_of(source), time.monotonic()
-        note, job = error_note(settings.out_dir, scan), None
-        worker = self._idle.get()
+    def _serve(self) -> list[Outcome]:
+        outcomes, later = [], []
+        while (task := self._tasks.get()) and not self._stopped.is_set():
+            try:
+                outcomes.append(self._one(task, _leave_for_later))
+            except _BusyError:
+                later.append(task)
+        self._tasks.put(None)  # for the next thread
+        return outcomes + [self._one(task, self._wait) for task in later if not self._stopped.is_set()]
+
+    def _wait(self) -> None:
+        if self._stopped.wait(0.2):
+            raise KeyboardInterrupt
+
+    def _one(self, task: _Task, wait: Callable[[], None]) -> Outcome:
+        """A scan, and the participant's report if it was their last. It fails if the report does."""
+        name, scan = task.source.name, scan_of(task.source)
+        try:
+            if task.refusal:
+                raise ScanError(task.refusal)
+            with claim(self._settings.out_dir, scan.name, partial(self._tidy, scan), wait) as token:
+                seconds = self._bring_up_to_date(task.source, token)
+                result = read_result(self._settings.out_dir, scan)
+            if not result.processed:
+                raise ScanError(result.reasons)
+        except (AdflowError, OSError) as error:
+            sys.stderr.writelines(getattr(error, "__notes__", []))
+            # A table's fault may quote a cell, which the log must not.
+            logged = f"{name} was not processed: a table has a fault" * isinstance(error, DatasetError)
+            self._progress.step(f"{name} was not processed: {error}", important=True, logged=logged)
+            outcome = Outcome(name, str(error))
+        else:
+            rows = result.predictions[: len(self._settings.models)]
+            said = [
+                f"QC {result.verdict}" + f" ({result.reasons})" * bool(result.reasons),
+                *(describe_prediction(row, with_number=True) for row in rows),
+                "already done" if seconds is None else f"{seconds:.1f} s",
+            ]
+            self._progress.step(f"{scan.name}: {'; '.join(said)}", important=result.verdict == "fail")
+            predictions = tuple(map(describe_prediction, rows))
+            outcome = Outcome(name, None, result.verdict, predictions, skipped=seconds is None)
+        if cause := task.reports.ended(name, self._write_report):
+            self._progress.say(f"{name}: {cause}")
+            return replace(outcome, error="; ".join(filter(None, [outcome.error, cause])))
+        return outcome
+
+    def _tidy(self, scan: Scan, token: str) -> None:
+        """Remove what a job that was killed at this scan left."""
+        remove_work(self._settings.work_dir, token)
+        remove_partials(self._settings.out_dir / scan.folder, scan.owns)
+        self._planner.tidy(scan)
+        note = error_note(self._settings.out_dir, scan)
+        remove_partials(note.parent, note.name.__eq__)
+
+    def _bring_up_to_date(self, source: Path, token: str) -> float | None:
+        """The seconds that the scan's job took, if it needed one."""
+        out_dir, scan = self._settings.out_dir, scan_of(source)
+        note, job = error_note(out_dir, scan), None
         try:
             job = self._planner.plan(source)
             if not (job and job.process):  # else it stays until new results replace those it hides
                 note.unlink(missing_ok=True)
-            if job:
-                self._write_methods()
-                with tempfile.TemporaryDirectory(prefix=f"{scan.name}-", dir=settings.work_dir) as work:
-                    worker.call(execute.run_job, settings, job, threads, Path(work), self._plugin)
-            return self._finished(source, f"{time.monotonic() - started:.1f} s" if job else None)
+            return self._run(job, token) if job else None
         except (AdflowError, OSError) as error:
-            sys.stderr.writelines(getattr(error, "__notes__", []))
             # The note hides the scan's results, so it is not for a fault of a model or a table.
-            sound = is_finished(settings.out_dir, scan, names.QC, job.image_fingerprint) if job else False
-            if not sound and not isinstance(error, DatasetError):
-                with suppress(OSError):
-                    write_text(note, without_folders(f"{error}\n"))
-            return self._failed(source.name, str(error))
+            sound = is_finished(out_dir, scan, names.QC, job.image_fingerprint) if job else False
+            with suppress(OSError):
+                if not sound and not isinstance(error, DatasetError):
+                    write_text(note, shareable(f"{error}\n"))
+            raise
         finally:
-            self._idle.put(worker)
+            if job:  # whose worker may have been killed
+                remove_partials(out_dir / scan.folder, scan.owns)
 
-    def _finished(self, source: Path, took: str | None) -> Outcome:
-        out_dir, models, scan = self._settings.out_dir, self._settings.models, scan_of(source)
-        result = read_result(out_dir, scan)
-        if not result.processed:
-            raise DatasetError(result.reasons)
-        rows = result.predictions[: len(models)]
-        verdict = f"QC {result.verdict}" + f" ({result.reasons})" * bool(result.reasons)
-        found = [verdict, *(_prediction(row, with_number=True) for row in rows), took or "already done"]
-        self._progress.step(f"{scan.name}: {'; '.join(found)}", important=result.verdict == "fail")
-        return Outcome(source.name, None, result.verdict, tuple(map(_prediction, rows)), skipped=not took)
+    def _run(self, job: Job, token: str) -> float:
+        with self._pool.lend() as worker, work_folder(self._settings.work_dir, token) as work:
+            started = time.monotonic()
+            worker.start(execute.warm_up)
+            self._write_methods(worker)
+            worker.call(execute.run_job, self._settings, job, self._pool.threads, work, self._plugin)
+            return time.monotonic() - started
 
-    def _report(self, reports: PendingReports, outcome: Outcome) -> Outcome:
-        """Write the participant's report if this was their last scan, which fails if the report does."""
-        worker = self._idle.get()
-        try:
-            cause = reports.ended(outcome.name, worker.call)
-        finally:
-            self._idle.put(worker)
-        if cause is None:
-            return outcome
-        self._progress.say(f"{outcome.name}: {cause}")
-        return replace(outcome, error="; ".join(filter(None, [outcome.error, cause])))
+    def _write_report(self, write: Callable[[], None]) -> None:
+        with self._pool.lend() as worker:
+            if not (self._settings.out_dir / "logs/CITATION.md").exists():
+                self._write_methods(worker)
+            worker.call(write)
 
-    def _failed(self, name: str, cause: str) -> Outcome:
-        self._progress.step(f"{name} was not processed: {cause}", important=True)
-        return Outcome(name, cause)
-
-
-def _prediction(row: dict[str, str], with_number: bool = False) -> str:
-    if row["status"] != "ok":
-        return f"{row['model']}: no prediction ({row['status']})"
-    number = f" (p = {float(row['p_' + row['predicted']]):.2f})" if with_number else ""
-    return f"{row['model']}: {row['predicted']}{number}"
-
-
-def _summary(outcomes: list[Outcome]) -> str:
-    done = [outcome for outcome in outcomes if not outcome.error]
-    verdicts = Counter(outcome.verdict for outcome in done)
-    predictions = Counter(prediction for outcome in done for prediction in outcome.predictions)
-    earlier = sum(outcome.skipped for outcome in done)
-    lines = [
-        f"Finished {len(done)} of {len(outcomes)} scans{f' ({earlier} in an earlier run)' * bool(earlier)}. "
-        f"QC: {', '.join(f'{verdicts[verdict]} {verdict}' for verdict in ('pass', 'warn', 'fail'))}."
-    ]
-    if predictions:
-        counts = ", ".join(f"{name} ×{count}" for name, count in sorted(predictions.items()))
-        lines.append(f"Predictions, for research and not diagnosis: {counts}.")
-    lines += [f"Not processed: {outcome.name}: {outcome.error}" for outcome in outcomes if outcome.error]
-    return "\n".join(lines)
+    def _write_methods(self, worker: Worker) -> None:
+        """Once a run, and not for one that computes nothing: its versions may not be the results'."""
+        with self._methods_lock:
+            if self._methods_due:
+                for notice in worker.call(write_methods, self._settings, self._settings.out_dir / "logs"):
+                    self._progress.say(notice)
+                self._methods_due = False

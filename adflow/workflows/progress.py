@@ -1,43 +1,69 @@
 """Telling the user how a run goes: a bar on a terminal, plain lines elsewhere and in the run's log."""
 
+import getpass
+import os
 import re
 import sys
 import threading
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 
 from tqdm import tqdm
 
-_FOLDERS = re.compile(r"""(?<![^\s(=:'"])/.*/""")
-"""Up to the line's last slash, since a folder's name may hold spaces and quotes."""
+_FILE = r"[^/\s]+\.(?:nii|gz|h5|json|tsv|html|txt|npy|safetensors)\b(?!\S*/)"
+_FOLDERS = re.compile(rf"(?<![\w)\]*])/(?=\S)(?:.*/(?={_FILE})|.*)")
+"""Up to a file's name or else the line's end, since a folder's name may hold spaces and quotes."""
 
 
-def without_folders(text: str) -> str:
-    """The text with absolute paths cut down to a last name, as the output folder gets shared."""
-    return _FOLDERS.sub("", text)
+def shareable(text: str) -> str:
+    """The text without folders, the user's name or the host's, as the output folder gets shared."""
+    return _own_names().sub("...", _FOLDERS.sub("", text))
+
+
+@cache
+def _own_names() -> re.Pattern[str]:
+    host = os.uname().nodename
+    words = [host, host.split(".")[0]]
+    with suppress(KeyError, OSError):  # A container's user may have no name.
+        words.append(getpass.getuser())
+    return re.compile(rf"(?<![\w-])(?:{'|'.join(re.escape(word) for word in words if word)})(?!\w)")
+
+
+class _Bar(tqdm):
+    _lock = threading.RLock()  # tqdm's own is a file in /dev/shm
 
 
 class Progress:
-    def __init__(self, total: int, log_file: Path) -> None:
-        self._total, self._done, self._log_file = total, 0, log_file
-        self._lock = threading.Lock()
-        self._bar = tqdm(total=total, unit="scan", disable=None, leave=False, file=sys.stdout)
+    def __init__(self, log_file: Path) -> None:
+        self._total, self._done, self._log_file = 0, 0, log_file
+        self._lock, self._begun = threading.Lock(), threading.Event()
+        self._bar = _Bar(unit="scan", disable=None, leave=False, file=sys.stdout)
 
-    def say(self, text: str, show: bool = True) -> None:
+    def begin(self, total: int, text: str) -> None:
+        self._total = total
+        self._bar.reset(total)
+        self.say(text)
+        self._begun.set()
+
+    def say(self, text: str, show: bool = True, logged: str | None = None) -> None:
         if show:
-            tqdm.write(text)
+            _Bar.write(text)
             sys.stdout.flush()
         # A full disk must not hide the message that says so.
-        with suppress(OSError), self._log_file.open("a", encoding="utf-8") as log:
-            log.write(f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} {without_folders(text)}\n")
+        with suppress(OSError), self._log_file.open("a", encoding="utf-8", errors="replace") as log:
+            log.write(f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} {shareable(logged or text)}\n")
 
-    def step(self, text: str, important: bool = False) -> None:
-        """Count one scan. Beside a bar, only important lines are shown."""
+    def step(self, text: str, important: bool = False, logged: str | None = None) -> None:
+        """Count one scan, once the total is known. Beside a bar, only important lines are shown."""
+        self._begun.wait()
         with self._lock:
             self._done += 1
             self._bar.update()
-            self.say(f"[{self._done}/{self._total}] {text}", show=important or self._bar.disable)
+            count = f"[{self._done}/{self._total}]"
+            self.say(f"{count} {text}", important or self._bar.disable, f"{count} {logged or text}")
 
     def close(self) -> None:
+        self._begun.set()
         self._bar.close()

@@ -8,14 +8,16 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from adflow import __version__
+from adflow.bids.claims import claim_shared_files
 from adflow.data import DATA_DIR
 from adflow.files import write_json, write_text
+from adflow.models.folder import read_model
 from adflow.workflows.settings import Job, Settings
 
 
 def write_methods(settings: Settings, logs: Path) -> list[str]:
     """Write the methods text, its references and the graph. Returns notices for the user."""
-    from adflow.workflows.graph import to_dot  # Nipype, which a rerun with nothing to do is spared
+    from adflow.workflows.graph import to_dot  # Nipype, which the parent process is spared
     from adflow.workflows.scan import init_scan_wf
 
     workflow = init_scan_wf(settings=settings, job=Job(Path("sub-01/anat/sub-01_T1w.nii.gz")))
@@ -23,9 +25,15 @@ def write_methods(settings: Settings, logs: Path) -> list[str]:
     entries = (DATA_DIR / "references.bib").read_text(encoding="utf-8").strip().split("\n\n")
     by_key = {entry.split("{")[1].split(",")[0]: entry for entry in entries}
     keys = dict.fromkeys(re.findall(r"(?<=[\[ ])@(\w+)(?=[\];])", text))
-    write_text(logs / "CITATION.md", text)
-    write_text(logs / "CITATION.bib", "\n\n".join(by_key[key] for key in keys if key in by_key) + "\n")
-    dot, graph = to_dot(workflow), logs / "workflow.dot"
+    dot = to_dot(workflow)
+    with claim_shared_files(settings.out_dir):
+        notices = _write_graph(dot, logs / "workflow.dot")
+        write_text(logs / "CITATION.bib", "\n\n".join(by_key[key] for key in keys if key in by_key) + "\n")
+        write_text(logs / "CITATION.md", text)  # last: where it exists, the others do
+    return notices
+
+
+def _write_graph(dot: str, graph: Path) -> list[str]:
     if graph.exists() and graph.with_suffix(".svg").exists() and graph.read_text(encoding="utf-8") == dot:
         return []
     graph.with_suffix(".svg").unlink(missing_ok=True)
@@ -56,11 +64,12 @@ def write_settings(settings: Settings) -> Path:
     )
     content = {name: getattr(settings, name) for name in plain} | {
         "version": __version__,
-        "models": [model.name for model in settings.models],
+        "models": [read_model(model).name for model in settings.models],
         "participants": list(selection.participants),
         "sessions": list(selection.sessions),
         "shard": list(selection.shard),
         "bids_filter_file": selection.filter_file and selection.filter_file.name,
     }
-    write_json(folder / "settings.json", content)
+    with claim_shared_files(settings.out_dir):
+        write_json(folder / "settings.json", content)
     return folder

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 _CGROUPS = Path("/sys/fs/cgroup")
-WORKER_GB = {"fast": 2.0, "ants": 2.5, "spm": 4.0}
+WORKER_GB = {"fast": 1.5, "ants": 2.5, "spm": 4.0}
 """What a worker is allowed for a 1 mm head."""
 GPU_WORKER_GB = 2.5
 """The same on a GPU: an estimate, as CUDA's own context and the volumes of a 1 mm head."""

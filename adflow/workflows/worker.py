@@ -4,13 +4,16 @@ import multiprocessing
 import os
 import signal
 import threading
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from adflow.errors import ScanError
+from adflow.errors import AdflowError, ScanError
+from adflow.workflows import execute
+from adflow.workflows.settings import Settings
 
 
 class Worker:
@@ -18,15 +21,19 @@ class Worker:
 
     def __init__(self) -> None:
         self._process: BaseProcess | None = None
-        self._closed = False
+        self._closed, self._lock = False, threading.RLock()
 
     def start(self, warm_up: Callable[[], None] | None = None) -> None:
-        if self._process is None and not self._closed:
-            context = multiprocessing.get_context("spawn")  # torch can hang in a forked child
-            self._pipe, theirs = context.Pipe()
-            self._process = context.Process(target=_serve, args=(theirs, warm_up))
-            self._process.start()
-            theirs.close()
+        with self._lock:
+            if self._process and not self._process.is_alive():  # killed between two scans
+                self._stop()
+            if self._process is None and not self._closed:
+                context = multiprocessing.get_context("spawn")  # torch can hang in a forked child
+                self._pipe, theirs = context.Pipe()
+                process = context.Process(target=_serve, args=(theirs, warm_up))
+                with theirs:
+                    process.start()
+                self._process = process
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Raises KeyboardInterrupt once the worker is closed, as that is no fault of the scan's."""
@@ -50,12 +57,22 @@ class Worker:
         self._stop()
 
     def _stop(self) -> None:
-        process, self._process = self._process, None
-        if process and process.pid:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.kill()
-            process.join()
+        with self._lock:
+            process, self._process = self._process, None
+            if process and process.pid:
+                process.kill()
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                process.join()
+
+
+def first_worker(settings: Settings) -> Worker:
+    """If there is sure to be work and a core to spare, it loads torch while the scans are being found."""
+    worker = Worker()
+    sure = settings.overwrite or not (settings.out_dir / "dataset_description.json").exists()
+    if sure and settings.nprocs > 1 and not settings.dry_run:
+        worker.start(execute.warm_up)
+    return worker
 
 
 def _serve(pipe: Connection, warm_up: Callable[[], None] | None) -> None:
@@ -70,8 +87,12 @@ def _serve(pipe: Connection, warm_up: Callable[[], None] | None) -> None:
             return
         try:
             pipe.send((function(*arguments), None))
-        except Exception as error:
+        except (AdflowError, OSError) as error:
             pipe.send((None, error))
+        except Exception as error:  # It ends one scan, not the run.
+            failure = ScanError(f"an unexpected {type(error).__name__}: {error}")
+            failure.add_note(traceback.format_exc())
+            pipe.send((None, failure))
 
 
 def _die_with_parent() -> None:

@@ -23,7 +23,7 @@ from adflow.imaging.image import save_image
 from adflow.models.folder import BUNDLED, resolve_model
 from adflow.models.source import Source
 from adflow.reports.results import read_result
-from adflow.workflows.progress import without_folders
+from adflow.workflows.progress import shareable
 from adflow.workflows.resources import allocated_cores, allocated_gb, count_workers
 from adflow.workflows.worker import Worker
 from tests.datasets import BIN, Result, adflow, demo_head, make_dataset
@@ -159,7 +159,7 @@ def test_resources_follow_the_allocation(monkeypatch):
     monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")
     monkeypatch.setenv("SLURM_MEM_PER_CPU", "2048")
     assert (allocated_cores(), allocated_gb()) == (1, 2)
-    assert [count_workers(16, *rest, "fast") for rest in ((None, 99), (4, 99), (None, 4.9), (None, 0.1))] == [
+    assert [count_workers(16, *rest, "fast") for rest in ((None, 99), (4, 99), (None, 4.4), (None, 0.1))] == [
         16,
         4,
         2,
@@ -169,7 +169,7 @@ def test_resources_follow_the_allocation(monkeypatch):
 
 def test_logs_keep_file_names_but_not_folders():
     text = '1/2 of sub-01/anat (n/a)\nNo space: "/home/l\'an 2/c.nii"\nin /srv/x/y.h5'
-    assert without_folders(text) == '1/2 of sub-01/anat (n/a)\nNo space: "c.nii"\nin y.h5'
+    assert shareable(text) == '1/2 of sub-01/anat (n/a)\nNo space: "c.nii"\nin y.h5'
 
 
 def test_a_nipype_plugin_runs_the_graph(finished, tmp_path):

@@ -1,0 +1,35 @@
+"""How a scan ended, and a run."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Outcome:
+    name: str
+    error: str | None = None
+    verdict: str | None = None
+    predictions: tuple[str, ...] = ()
+    skipped: bool = False
+
+
+def describe_prediction(row: dict[str, str], with_number: bool = False) -> str:
+    if row["status"] != "ok":
+        return f"{row['model']}: no prediction ({row['status']})"
+    number = f" (p = {float(row['p_' + row['predicted']]):.2f})" if with_number else ""
+    return f"{row['model']}: {row['predicted']}{number}"
+
+
+def summarise(outcomes: list[Outcome]) -> str:
+    done = [outcome for outcome in outcomes if not outcome.error]
+    verdicts = Counter(outcome.verdict for outcome in done)
+    predictions = Counter(prediction for outcome in done for prediction in outcome.predictions)
+    earlier = sum(outcome.skipped for outcome in done)
+    lines = [
+        f"Finished {len(done)} of {len(outcomes)} scans{f' ({earlier} in an earlier run)' * bool(earlier)}. "
+        f"QC: {', '.join(f'{verdicts[verdict]} {verdict}' for verdict in ('pass', 'warn', 'fail'))}."
+    ]
+    if predictions:
+        counts = ", ".join(f"{name} ×{count}" for name, count in sorted(predictions.items()))
+        lines.append(f"Predictions, for research and not diagnosis: {counts}.")
+    return "\n".join(lines)
