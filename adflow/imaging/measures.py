@@ -9,6 +9,7 @@ from adflow.imaging import template
 from adflow.imaging.image import Image
 from adflow.imaging.intracranial import intracranial_volume
 from adflow.imaging.resample import blur, coarsen, regrid, resample
+from adflow.imaging.threads import together
 from adflow.imaging.transforms import Warp
 
 Measures = dict[str, float | None]
@@ -16,21 +17,32 @@ Measures = dict[str, float | None]
 
 def measure_scan(head: Image, stripped: bool, corrected: Image, tissues: Image, warp: Warp) -> Measures:
     """Everything is measured from the engine's results, so that all engines are held to one standard."""
-    mask = corrected.data > 0
-    stack = coarsen(corrected.with_data(np.concatenate([corrected.data[None], mask[None], tissues.data])), 2)
-    brain, warped_mask, *warped_tissues = warp.to_template(stack, template.FIELD_GRID).data
-    volumes = tissues.data.sum((1, 2, 3), dtype=float) * tissues.grid.voxel_ml
+    skull, brain = together(
+        lambda: None if stripped else _intracranial(head, corrected, tissues, warp.affine),
+        lambda: _measure_brain(corrected, tissues, warp),
+    )
+    return {"largest_voxel_mm": float(head.grid.spacing.max()), **brain, "icv_ml": skull}
+
+
+def _intracranial(head: Image, corrected: Image, tissues: Image, affine: np.ndarray) -> float | None:
     raw = head.crop(head.grid.box_around(corrected.grid.corners)).data
     white = _median(raw[tissues.data[1] > 0.5])
+    return intracranial_volume(head, corrected, affine, white) if white else None
+
+
+def _measure_brain(corrected: Image, tissues: Image, warp: Warp) -> Measures:
+    mask = corrected.with_data(corrected.data > 0)
+    parts = [coarsen(image, 2) for image in (corrected, mask, tissues)]
+    stack = parts[0].with_data(np.stack([parts[0].data, parts[1].data, *parts[2].data]))
+    brain, warped_mask, *warped_tissues = warp.to_template(stack, template.FIELD_GRID).data
+    volumes = tissues.data.sum((1, 2, 3), dtype=float) * tissues.grid.voxel_ml
     return {
-        "largest_voxel_mm": float(head.grid.spacing.max()),
         "cut_cm2": _cut_area(tissues),
         **_registration(brain, warped_mask > 0.5, np.stack(warped_tissues), warp),
-        "t1_contrast": _t1_contrast(stack, warp.affine),
+        "t1_contrast": _t1_contrast(stack, warp),
         **_contrast(brain, corrected, tissues),
-        "brain_mask_ml": float(mask.sum() * tissues.grid.voxel_ml),
+        "brain_mask_ml": float(np.count_nonzero(mask.data) * tissues.grid.voxel_ml),
         **{f"{name.lower()}_ml": float(volume) for name, volume in zip(TISSUES, volumes, strict=True)},
-        "icv_ml": None if stripped or not white else intracranial_volume(head, corrected, warp.affine, white),
     }
 
 
@@ -38,13 +50,14 @@ def _cut_area(tissues: Image) -> float:
     """Brain tissue at the edge of the field of view, in cm². Elsewhere the crop leaves a margin."""
     face_mm2 = tissues.grid.spacing.prod() / tissues.grid.spacing
     return float(
-        sum(tissues.data[:2].take((0, -1), axis + 1).sum() * face_mm2[axis] for axis in range(3)) / 100
+        sum(np.moveaxis(tissues.data[:2], axis + 1, 0)[[0, -1]].sum() * face_mm2[axis] for axis in range(3))
+        / 100
     )
 
 
-def _t1_contrast(stack: Image, affine: np.ndarray) -> float:
+def _t1_contrast(stack: Image, warp: Warp) -> float:
     """Whether white matter is the brighter tissue, under the affine alone: a warp could force the match."""
-    brain, _, gm, wm, _ = resample(stack, template.FIELD_GRID, affine).data
+    brain, _, gm, wm, _ = resample(stack, template.FIELD_GRID, warp.affine, device=warp.device).data
     solid, priors = gm + wm > 0.95, _reference()[2]
     return _correlation(brain[solid], (priors[1] - priors[0])[solid])
 

@@ -1,16 +1,16 @@
 """The images that are made from an engine's estimates, each under the ending of its file name."""
 
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from adflow.bids import names
 from adflow.bids.names import TISSUES
+from adflow.imaging import itk
 from adflow.imaging.grid import MNI_GRID, MTL_GRID, Grid
 from adflow.imaging.image import Image, save_image
 from adflow.imaging.resample import resample
+from adflow.imaging.threads import each
 from adflow.imaging.transforms import Warp
 
 Products = dict[str, Image]
@@ -45,12 +45,12 @@ def normalized_images(corrected: Image, tissues: Image, warp: Warp, space: str) 
 
 
 def affine_image(corrected: Image, warp: Warp) -> Products:
-    return {names.AFFINE_T1W: resample(corrected, MNI_GRID, warp.affine)}
+    return {names.AFFINE_T1W: resample(corrected, MNI_GRID, warp.affine, device=warp.device)}
 
 
-def mtl_slices(corrected: Image, rigid: np.ndarray) -> Products:
+def mtl_slices(corrected: Image, rigid: np.ndarray, device: str = "cpu") -> Products:
     """Bae's input: 30 coronal slices after a rigid fit, each scaled to run from 0 to 1."""
-    slab = resample(corrected, MTL_GRID, rigid)
+    slab = resample(corrected, MTL_GRID, rigid, device=device)
     data = slab.data - slab.data.min((0, 2), keepdims=True)
     return {names.MTL_SLICES: slab.with_data(data / np.maximum(data.max((0, 2), keepdims=True), 1e-12))}
 
@@ -58,10 +58,17 @@ def mtl_slices(corrected: Image, rigid: np.ndarray) -> Products:
 def save_products(products: Products, folder: Path, pad_to: Grid | None = None) -> list[Path]:
     """Write the images side by side, as scaled integers: 8 bits for fractions and 16 for the rest."""
 
-    def save(ending: str, image: Image) -> Path:
+    def save(ending: str) -> Path:
+        image = products[ending]
         is_fraction = ending.endswith("probseg.nii.gz") and "desc-mod" not in ending
         store_as = None if image.data.dtype.kind != "f" else np.uint8 if is_fraction else np.int16
         return save_image(image, folder / ending, store_as, pad_to)
 
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        return list(pool.map(save, products, products.values()))
+    return each(save, products)
+
+
+def save_transforms(warp: Warp, space: str, folder: Path) -> list[Path]:
+    return [
+        itk.write_to_template(warp, folder / names.transform("T1w", space)),
+        itk.write_to_native(warp, folder / names.transform(space, "T1w")),
+    ]

@@ -1,7 +1,9 @@
 """Interpolation and filtering of tensors shaped ``(..., x, y, z)``, in voxel units."""
 
+import itertools
 import math
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -11,10 +13,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from adflow.errors import AdflowError
+from adflow.imaging.threads import each
 
+_Block = tuple[slice, slice, np.ndarray]
 _BLOCK_ROWS = 16
 _LARGE_VOXELS = 2**16
-"""From this size on, skipping a matrix's zeros pays on a CPU: fivefold for a 1 mm brain."""
+"""From this size on, it pays on a CPU to divide work, and to skip the zeros of a matrix."""
 
 
 def as_tensor(array: ArrayLike, device: torch.device | str = "cpu") -> Tensor:
@@ -42,15 +46,16 @@ def voxel_to_unit(shape: Sequence[int]) -> np.ndarray:
 def sample(data: Tensor, points: Tensor, mode: str = "bilinear", padding: str = "zeros") -> Tensor:
     """Interpolate ``(channel, x, y, z)`` at ``(..., 3)`` points (see :func:`voxel_to_unit`)."""
     flat = points.reshape(-1, 3)
-    count = len(flat)
-    # On the CPU grid_sample gives each batch item one thread, so the points are dealt into batches.
-    batches = torch.get_num_threads() if data.is_cpu else 1
-    if count % batches:
-        flat = functional.pad(flat.T, (0, -count % batches)).T
-    values = functional.grid_sample(
-        data.expand(batches, *data.shape), flat.view(batches, 1, 1, -1, 3), mode, padding, False
-    )
-    return values.transpose(0, 1).reshape(len(data), -1)[:, :count].reshape(len(data), *points.shape[:-1])
+
+    def interpolate(part: Tensor) -> Tensor:
+        return functional.grid_sample(data[None], part[None, None, None], mode, padding, False)[0, :, 0, 0]
+
+    if data.is_cuda:
+        return interpolate(flat).unflatten(1, points.shape[:-1])
+    values = data.new_empty(len(data), len(flat))
+    parts = (slice(first, first + _LARGE_VOXELS) for first in range(0, len(flat), _LARGE_VOXELS))
+    each(lambda part: values[:, part].copy_(interpolate(flat[part])), parts)
+    return values.unflatten(1, points.shape[:-1])
 
 
 class Voxels:
@@ -75,35 +80,42 @@ class AxisMatrix:
         self.dense = as_tensor(matrix, device)
 
     @cached_property
-    def _blocks(self) -> list[tuple[slice, slice, Tensor]]:
-        """Groups of rows, each cut down to the columns that are not zero."""
-        blocks = []
-        for first in range(0, len(self.dense), _BLOCK_ROWS):
+    def blocks(self) -> list[_Block]:
+        """Groups of rows, each cut down to the columns that are not zero, and transposed."""
+        matrix, blocks = self.dense.numpy(), []
+        for first in range(0, len(matrix), _BLOCK_ROWS):
             rows = slice(first, first + _BLOCK_ROWS)
-            used = np.flatnonzero(self.dense[rows].numpy().any(0))
+            used = np.flatnonzero(matrix[rows].any(0))
             columns = slice(used[0], used[-1] + 1)
-            blocks.append((rows, columns, self.dense[rows, columns].T.contiguous()))
+            blocks.append((rows, columns, matrix[rows, columns].T.copy()))
         return blocks
 
-    def roll(self, volume: Tensor, out: Tensor | None = None) -> Tensor:
-        """Multiply the first axis, which then becomes the last."""
-        lines = volume.flatten(1).T
-        out = volume.new_empty(*volume.shape[1:], len(self.dense)) if out is None else out
-        for rows, columns, block in self._blocks:
-            torch.mm(lines[:, columns], block, out=out.view(len(lines), -1)[:, rows])
+    def roll(self, lines: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        """Multiply the first axis, which then becomes the last. The others come back flattened."""
+        lines = lines.reshape(self.dense.shape[1], -1).T
+        shape = len(lines), self.dense.shape[0]
+        out = np.empty(shape, np.float32) if out is None else out.reshape(shape)
+        for rows, columns, weights in self.blocks:
+            np.matmul(lines[:, columns], weights, out=out[:, rows])
         return out
 
 
 def separable(data: Tensor, matrices: Sequence[AxisMatrix]) -> Tensor:
     """Multiply each spatial axis by its matrix."""
     x, y, z = matrices
-    if data.is_cuda or data.requires_grad or math.prod(data.shape[-3:]) < _LARGE_VOXELS:
+    shape = [len(matrix.dense) for matrix in matrices]
+    if data.is_cuda or data.requires_grad or max(map(math.prod, (shape, data.shape[-3:]))) < _LARGE_VOXELS:
         data = (x.dense @ data.flatten(-2)).unflatten(-1, data.shape[-2:])
         return (y.dense @ data) @ z.dense.T
-    out = data.new_empty(*data.shape[:-3], len(x.dense), len(y.dense), len(z.dense))
-    for channel in np.ndindex(data.shape[:-3]):
-        z.roll(y.roll(x.roll(data[channel])), out[channel])
-    return out
+    source, out = data.flatten(-2).numpy(), np.empty((*data.shape[:-3], *shape), np.float32)
+
+    def fill_slab(part: tuple[tuple[int, ...], _Block]) -> None:
+        """A slab stays in the cache through all three products."""
+        channel, (rows, columns, weights) = part
+        z.roll(y.roll(source[channel][columns].T @ weights), out[channel][rows])
+
+    each(fill_slab, itertools.product(np.ndindex(data.shape[:-3]), x.blocks))
+    return torch.from_numpy(out)
 
 
 def smooth(data: Tensor, sigma: ArrayLike) -> Tensor:
@@ -144,3 +156,8 @@ def resolve_device(name: str) -> str:
     if name == "cuda" and not torch.cuda.is_available():
         raise AdflowError("--device cuda was given, but PyTorch finds no GPU.")
     return name if name != "auto" else "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def exact_convolutions() -> AbstractContextManager[None]:
+    """On a GPU, convolve repeatably and in full float32: cuDNN's default keeps three digits."""
+    return torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)

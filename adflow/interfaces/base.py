@@ -1,5 +1,6 @@
 """What all of adflow's interfaces share."""
 
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +24,21 @@ class Step(SimpleInterface):
         """Do the work inside the node's folder, and return the outputs by name."""
         raise NotImplementedError
 
+    def threading(self) -> AbstractContextManager[None]:
+        """How ``compute`` uses the process's threads."""
+        from adflow.imaging.threads import repeatable_threads
+
+        return repeatable_threads()
+
+    def device(self) -> str:
+        """For a step whose inputs are :class:`OnDevice`."""
+        from adflow.imaging.sampling import resolve_device
+
+        return resolve_device(self.inputs.device)
+
     def _run_interface(self, runtime: Any) -> Any:
-        self._results.update(self.compute(Path(runtime.cwd)))
+        with self.threading():
+            self._results.update(self.compute(Path(runtime.cwd)))
         return runtime
 
 

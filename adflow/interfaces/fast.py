@@ -54,10 +54,9 @@ class FitWarp(Step):
     def compute(self, folder: Path) -> dict[str, Any]:
         from adflow.engines.fast.warp import fit_warp
         from adflow.imaging.image import load_image
-        from adflow.imaging.sampling import resolve_device
 
         brain, affine = load_image(self.inputs.brain), np.load(self.inputs.affine)
-        return {"warp": fit_warp(brain, affine, resolve_device(self.inputs.device)).save(folder / "warp.npz")}
+        return {"warp": fit_warp(brain, affine, self.device()).save(folder / "warp.npz")}
 
 
 class _SegmentInputs(OnDevice):
@@ -76,10 +75,9 @@ class Segment(Step):
     def compute(self, folder: Path) -> dict[str, Any]:
         from adflow.engines.fast.tissues import segment
         from adflow.imaging.image import load_image, save_image
-        from adflow.imaging.sampling import resolve_device
         from adflow.imaging.transforms import Warp
 
-        warp = Warp.load(self.inputs.warp, resolve_device(self.inputs.device))
+        warp = Warp.load(self.inputs.warp, self.device())
         corrected, tissues = segment(load_image(self.inputs.brain), warp)
         return {
             "corrected": save_image(corrected, folder / "corrected.nii"),

@@ -1,5 +1,6 @@
 """The steps that write into the output folder."""
 
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,9 @@ from nipype.interfaces.base import BaseInterfaceInputSpec, Directory, File, Trai
 from adflow.bids import derivatives, names, raw
 from adflow.bids.labels import age_and_sex
 from adflow.interfaces.base import OnDevice, Step, in_file, out_file
+
+_LARGE_MODEL_BYTES = 2**24
+"""A larger model takes long enough to need PyTorch's own threads, at the cost of its last digits."""
 
 
 class _ScanInputs(BaseInterfaceInputSpec):
@@ -26,9 +30,17 @@ class _PublishOutputs(TraitedSpec):
     qc = out_file("the scan's QC table")
 
 
-class Publish(Step):
-    input_spec, output_spec = _PublishInputs, _PublishOutputs
+class _Writing(Step):
+    """A step whose effect lies outside the work folder, so that Nipype's cache cannot stand in for it."""
+
     _always_run = True
+
+    def threading(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+
+class Publish(_Writing):
+    input_spec, output_spec = _PublishInputs, _PublishOutputs
 
     def compute(self, folder: Path) -> dict[str, Any]:
         given = self.inputs
@@ -50,9 +62,12 @@ class _ClassifyOutputs(TraitedSpec):
     prediction = traits.Dict(desc="the model's `row` of the predictions table, and facts `about` it")
 
 
-class Classify(Step):
+class Classify(_Writing):
     input_spec, output_spec = _ClassifyInputs, _ClassifyOutputs
-    _always_run = True
+
+    def threading(self) -> AbstractContextManager[None]:
+        size = sum(file.stat().st_size for file in Path(self.inputs.model).glob("*.safetensors"))
+        return Step.threading(self) if 0 < size < _LARGE_MODEL_BYTES else nullcontext()
 
     def compute(self, folder: Path) -> dict[str, Any]:
         from adflow.models.folder import read_model
@@ -82,9 +97,8 @@ class _WritePredictionsOutputs(TraitedSpec):
     table = out_file("the scan's predictions table")
 
 
-class WritePredictions(Step):
+class WritePredictions(_Writing):
     input_spec, output_spec = _WritePredictionsInputs, _WritePredictionsOutputs
-    _always_run = True
 
     def compute(self, folder: Path) -> dict[str, Any]:
         out_dir, scan = Path(self.inputs.out_dir), raw.scan_of(Path(self.inputs.source))

@@ -43,11 +43,8 @@ class FindPose(Step):
     def compute(self, folder: Path) -> dict[str, Any]:
         from adflow.imaging.image import load_image
         from adflow.imaging.pose import find_pose
-        from adflow.imaging.sampling import resolve_device
 
-        pose = find_pose(
-            load_image(self.inputs.head), self.inputs.skull_strip, resolve_device(self.inputs.device)
-        )
+        pose = find_pose(load_image(self.inputs.head), self.inputs.skull_strip, self.device())
         return {"pose": pose.save(folder / "pose.json")}
 
 
@@ -67,8 +64,7 @@ class ExtractBrain(Step):
         from adflow.imaging.image import load_image, save_image
         from adflow.imaging.mask import extract_brain
         from adflow.imaging.pose import Pose
-        from adflow.imaging.sampling import resolve_device
 
         head, pose = load_image(self.inputs.head), Pose.load(self.inputs.pose)
-        brain = extract_brain(head, pose, resolve_device(self.inputs.device))
+        brain = extract_brain(head, pose, self.device())
         return {"brain": save_image(brain, folder / "brain.nii")}

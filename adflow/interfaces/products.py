@@ -8,7 +8,7 @@ from nipype.interfaces.base import BaseInterfaceInputSpec, traits
 
 from adflow.bids import names
 from adflow.bids.tsv import write_tsv
-from adflow.interfaces.base import Derivatives, Step, in_file
+from adflow.interfaces.base import Derivatives, OnDevice, Step, in_file
 
 
 class _NativeMapsInputs(BaseInterfaceInputSpec):
@@ -28,7 +28,7 @@ class NativeMaps(Step):
         return {"files": save_products(images, folder, load_grid(self.inputs.head))}
 
 
-class _RegionsInputs(BaseInterfaceInputSpec):
+class _RegionsInputs(OnDevice):
     head = in_file("the conformed scan, whose grid the labels take")
     tissues = in_file("the tissue fractions")
     warp = in_file("the warp to MNI152NLin2009cAsym")
@@ -42,12 +42,13 @@ class Regions(Step):
         from adflow.imaging.regions import label_regions
         from adflow.imaging.transforms import Warp
 
-        labels, volumes = label_regions(load_image(self.inputs.tissues), Warp.load(self.inputs.warp))
+        warp = Warp.load(self.inputs.warp, self.device())
+        labels, volumes = label_regions(load_image(self.inputs.tissues), warp)
         image = save_image(labels, folder / names.REGIONS, pad_to=load_grid(self.inputs.head))
         return {"files": [image, write_tsv(folder / names.REGION_VOLUMES, volumes)]}
 
 
-class _NormalizeInputs(BaseInterfaceInputSpec):
+class _NormalizeInputs(OnDevice):
     corrected = in_file("the bias-corrected brain")
     tissues = in_file("its tissue fractions")
     normalization = in_file("the warp to the output space")
@@ -58,23 +59,21 @@ class Normalize(Step):
     input_spec, output_spec = _NormalizeInputs, Derivatives
 
     def compute(self, folder: Path) -> dict[str, Any]:
-        from adflow.imaging import itk
         from adflow.imaging.image import load_image
-        from adflow.imaging.products import normalized_images, save_products
+        from adflow.imaging.products import normalized_images, save_products, save_transforms
+        from adflow.imaging.threads import each, together
         from adflow.imaging.transforms import Warp
 
-        warp, space = Warp.load(self.inputs.normalization), self.inputs.space
-        images = normalized_images(
-            load_image(self.inputs.corrected), load_image(self.inputs.tissues), warp, space
+        warp, space = Warp.load(self.inputs.normalization, self.device()), self.inputs.space
+        corrected, tissues = each(load_image, (self.inputs.corrected, self.inputs.tissues))
+        transforms, images = together(
+            lambda: save_transforms(warp, space, folder),
+            lambda: save_products(normalized_images(corrected, tissues, warp, space), folder),
         )
-        transforms = [
-            itk.write_to_template(warp, folder / names.transform("T1w", space)),
-            itk.write_to_native(warp, folder / names.transform(space, "T1w")),
-        ]
-        return {"files": save_products(images, folder) + transforms}
+        return {"files": images + transforms}
 
 
-class _LinearViewsInputs(BaseInterfaceInputSpec):
+class _LinearViewsInputs(OnDevice):
     corrected = in_file("the bias-corrected brain")
     rigid = in_file("the rigid transform from template to scan, as a .npy file")
     warp = in_file("the warp to MNI152NLin2009cAsym, of which only the affine is used")
@@ -90,14 +89,12 @@ class LinearViews(Step):
         from adflow.imaging.products import affine_image, mtl_slices, save_products
         from adflow.imaging.transforms import Warp
 
-        brain = load_image(self.inputs.corrected)
-        images = mtl_slices(brain, np.load(self.inputs.rigid)) | affine_image(
-            brain, Warp.load(self.inputs.warp)
-        )
+        brain, warp = load_image(self.inputs.corrected), Warp.load(self.inputs.warp, self.device())
+        images = mtl_slices(brain, np.load(self.inputs.rigid), warp.device) | affine_image(brain, warp)
         return {"files": save_products(images, folder)}
 
 
-class _QualityControlInputs(BaseInterfaceInputSpec):
+class _QualityControlInputs(OnDevice):
     head = in_file("the conformed scan")
     pose = in_file("its pose")
     remarks = traits.List(traits.Str, usedefault=True, desc="what was noticed in reading it")
@@ -114,11 +111,12 @@ class QualityControl(Step):
         from adflow.imaging.measures import measure_scan
         from adflow.imaging.pose import Pose
         from adflow.imaging.qc import judge
+        from adflow.imaging.threads import each
         from adflow.imaging.transforms import Warp
 
         given = self.inputs
-        head, corrected, tissues = map(load_image, (given.head, given.corrected, given.tissues))
+        head, corrected, tissues = each(load_image, (given.head, given.corrected, given.tissues))
         measures = measure_scan(
-            head, Pose.load(given.pose).stripped, corrected, tissues, Warp.load(given.warp)
+            head, Pose.load(given.pose).stripped, corrected, tissues, Warp.load(given.warp, self.device())
         )
         return {"files": [write_tsv(folder / names.QC, [judge(measures, given.remarks) | measures])]}

@@ -57,7 +57,7 @@ def init_brain_wf(
     return workflow
 
 
-def init_apply_wf(*, space: str = MNI, name: str = "apply") -> DescribedWorkflow:
+def init_apply_wf(*, space: str = MNI, device: str = "auto", name: str = "apply") -> DescribedWorkflow:
     """Make every derivative from an engine's estimates.
 
     Inputs
@@ -77,11 +77,14 @@ def init_apply_wf(*, space: str = MNI, name: str = "apply") -> DescribedWorkflow
     inputnode, outputnode = ports(("head", "pose", "remarks", *ENGINE_OUTPUTS), ("files",))
     steps = [
         (Node(NativeMaps(), "native_maps"), ("head", "corrected", "tissues")),
-        (Node(Normalize(space=space), "template_maps"), ("corrected", "tissues", "normalization")),
-        (Node(LinearViews(), "mtl_slices_and_affine"), ("corrected", "rigid", "warp")),
-        (Node(Regions(), "regional_volumes"), ("head", "tissues", "warp")),
         (
-            Node(QualityControl(), "quality_control"),
+            Node(Normalize(space=space, device=device), "template_maps"),
+            ("corrected", "tissues", "normalization"),
+        ),
+        (Node(LinearViews(device=device), "mtl_slices_and_affine"), ("corrected", "rigid", "warp")),
+        (Node(Regions(device=device), "regional_volumes"), ("head", "tissues", "warp")),
+        (
+            Node(QualityControl(device=device), "quality_control"),
             ("head", "pose", "remarks", "corrected", "tissues", "warp"),
         ),
     ]
@@ -124,7 +127,7 @@ def init_anatomical_wf(
         "ants": lambda: init_ants_wf(threads=threads),
         "spm": lambda: init_spm_wf(spm_command=spm_command, device=device),
     }[engine]()
-    apply = init_apply_wf(space=ENGINE_SPACES[engine])
+    apply = init_apply_wf(space=ENGINE_SPACES[engine], device=device)
     between = {"source": "outputnode", "target": "inputnode"}
     workflow.connect(
         [
