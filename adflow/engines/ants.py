@@ -86,8 +86,8 @@ def fit_warp(brain: Image, rigid: np.ndarray, folder: Path, threads: int = 1) ->
     fixed = _last_level(template.load_brain(), brain)
     affine = _fit_linear(fixed, reposition(brain, rigid), _AFFINE, folder)
     _register(f"-r linear0GenericAffine.mat {_SYN} -o syn", folder, threads)
-    fields = (_read_field(folder / f"syn1{name}.nii.gz") for name in ("Warp", "InverseWarp"))
-    return Warp(rigid @ affine, *fields)
+    forward, inverse = (_read_field(folder / f"syn1{name}.nii.gz") for name in ("Warp", "InverseWarp"))
+    return Warp(rigid @ affine, forward, inverse)
 
 
 def segment(brain: Image, warp: Warp, folder: Path, threads: int = 1) -> Image:

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from adflow.files import atomic
 from adflow.imaging.grid import Box, Grid
+from adflow.imaging.threads import each
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,15 +59,23 @@ def load_image(path: Path | str, dtype: DTypeLike = np.float32) -> Image:
     stored = np.asarray(proxy.get_unscaled())
     data = reorder(np.moveaxis(stored, 3, 0) if stored.ndim == 4 else stored, dtype)
     if (proxy.slope, proxy.inter) != (1, 0):
-        data = (data * np.float32(proxy.slope) + np.float32(proxy.inter)).astype(dtype, copy=False)
-    return Image(data, nifti.affine)
+        data = data.astype(np.float32, copy=False)
+        data *= np.float32(proxy.slope)
+        data += np.float32(proxy.inter)
+    return Image(data.astype(dtype, copy=False), nifti.affine)
 
 
 def reorder(data: np.ndarray, dtype: DTypeLike) -> np.ndarray:
     """A C-ordered copy of a transposed array, plane by plane: NumPy's own copy misses the cache."""
     out = np.empty(data.shape, dtype)
-    for *channel, y in np.ndindex(*data.shape[:-3], data.shape[-2]):
-        out[*channel, ..., y, :] = data[*channel, ..., y, :].copy("K")
+    source, target = data.swapaxes(-3, -2), out.swapaxes(-3, -2)
+
+    def copy(planes: list[tuple[int, ...]]) -> None:
+        for plane in planes:
+            target[plane] = source[plane].copy("K")
+
+    planes = list(np.ndindex(source.shape[:-2]))
+    each(copy, (planes[first : first + 32] for first in range(0, len(planes), 32)))
     return out
 
 
@@ -88,7 +97,8 @@ def save_image(
     if store_as is not None:
         # Rounded down, so that a fraction of 1 never reads back as more.
         slope = float(data.max() or 1) / np.iinfo(store_as).max * (1 - 1e-7)
-        data = np.rint(data / np.float32(slope)).astype(store_as)
+        data = data / np.float32(slope)
+        data = np.rint(data, out=data).astype(store_as)
     elif data.dtype == bool:
         data = data.view(np.uint8)
     image = image.with_data(np.swapaxes(reorder(np.swapaxes(data, -1, -3), data.dtype), -1, -3))

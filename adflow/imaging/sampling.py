@@ -50,12 +50,15 @@ def sample(data: Tensor, points: Tensor, mode: str = "bilinear", padding: str = 
     def interpolate(part: Tensor) -> Tensor:
         return functional.grid_sample(data[None], part[None, None, None], mode, padding, False)[0, :, 0, 0]
 
-    if data.is_cuda:
-        return interpolate(flat).unflatten(1, points.shape[:-1])
     values = data.new_empty(len(data), len(flat))
-    parts = (slice(first, first + _LARGE_VOXELS) for first in range(0, len(flat), _LARGE_VOXELS))
-    each(lambda part: values[:, part].copy_(interpolate(flat[part])), parts)
+    each(lambda part: values[:, part].copy_(interpolate(flat[part])), parts(flat))
     return values.unflatten(1, points.shape[:-1])
+
+
+def parts(points: Tensor) -> list[slice]:
+    """Runs of points to treat together: on a CPU, as many as stay in its cache."""
+    size = _LARGE_VOXELS if points.is_cpu else max(len(points), 1)
+    return [slice(first, first + size) for first in range(0, len(points), size)]
 
 
 class Voxels:

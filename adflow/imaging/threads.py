@@ -11,8 +11,6 @@ from contextvars import ContextVar, copy_context
 from functools import partial
 from typing import Any, TypeVar
 
-import torch
-
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _HELPERS: ContextVar[ThreadPoolExecutor | None] = ContextVar("helpers", default=None)
@@ -21,6 +19,8 @@ _HELPERS: ContextVar[ThreadPoolExecutor | None] = ContextVar("helpers", default=
 @contextmanager
 def repeatable_threads() -> Iterator[None]:
     """Inside the block, PyTorch's threads serve :func:`together` and :func:`each` instead."""
+    import torch  # which the reports, readers of images too, do without
+
     count = torch.get_num_threads()
     if count == 1:
         yield

@@ -2,7 +2,7 @@
 
 import itertools
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,8 @@ from torch import Tensor
 from adflow.imaging.grid import Grid
 from adflow.imaging.image import Image
 from adflow.imaging.resample import regrid_tensor, sample_at, sample_image, to_unit, world_to_unit
-from adflow.imaging.sampling import Voxels, as_tensor, gradient, lattice, sample
+from adflow.imaging.sampling import Voxels, as_tensor, gradient, lattice, parts, sample
+from adflow.imaging.threads import each, together
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,13 +88,12 @@ def determinant(field: Tensor) -> Tensor:
 
 def least_determinant(field: Tensor) -> Tensor:
     """The least determinant at the corners of each cell: central differences can miss a fold."""
-    x, y, z = edges = [field.diff(dim=axis) for axis in (1, 2, 3)]
+    x, y, z = edges = each(lambda axis: field.diff(dim=axis), (1, 2, 3))
     for axis, edge in enumerate(edges):
         edge[axis] += 1
     corners = itertools.product((slice(None, -1), slice(1, None)), repeat=3)
-    return reduce(
-        torch.minimum, (_triple_product(x[:, :, j, k], y[:, i, :, k], z[:, i, j]) for i, j, k in corners)
-    )
+    tasks = (partial(_triple_product, x[:, :, j, k], y[:, i, :, k], z[:, i, j]) for i, j, k in corners)
+    return reduce(torch.minimum, together(*tasks))
 
 
 def _triple_product(first: Tensor, second: Tensor, third: Tensor) -> Tensor:
@@ -109,17 +109,20 @@ def invert(field: Image, device: str = "cpu", tolerance_mm: float = 0.02, max_st
     Each step revisits only the points whose round trip still misses by more than the tolerance.
     """
     forward = as_tensor(field.data, device)
-    inverse = -forward.flatten(1)
-    start = lattice(field.grid.shape, field.affine, device).view(-1, 3).T
-    index, guess = torch.arange(start.shape[1], device=device), inverse
-    for step in range(max_steps):
-        miss = guess + sample(forward, to_unit(start + guess, field.grid), padding="border")
-        # Full steps diverge where the field stretches more than twofold, so they shorten.
-        guess = guess - miss * max(0.9**step, 0.3)
-        inverse.scatter_(1, index.expand(3, -1), guess)
-        (still,) = (miss.square().sum(0) > tolerance_mm**2).nonzero().T
-        if not len(still):
-            break
-        index = index[still]
-        start, guess = (points.gather(1, still.expand(3, -1)) for points in (start, guess))
+    points, inverse = lattice(field.grid.shape, field.affine, device).view(-1, 3), -forward.flatten(1)
+
+    def solve(part: slice) -> None:
+        start, guess = points[part].T, inverse[:, part]
+        index = torch.arange(start.shape[1], device=device).expand(3, -1)
+        for step in range(max_steps):
+            miss = guess + sample(forward, to_unit(start + guess, field.grid), padding="border")
+            # Full steps diverge where the field stretches more than twofold, so they shorten.
+            guess = guess - miss * max(0.9**step, 0.3)
+            inverse[:, part].scatter_(1, index, guess)
+            still = (miss.square().sum(0) > tolerance_mm**2).nonzero().T.expand(3, -1)
+            if not still.numel():
+                break
+            index, start, guess = (values.gather(1, still) for values in (index, start, guess))
+
+    each(solve, parts(points))
     return field.with_data(inverse.view_as(forward).cpu().numpy())

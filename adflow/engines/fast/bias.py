@@ -39,7 +39,7 @@ def correct_bias(brain: Image, priors: Image) -> Image:
     axes = [AxisMatrix(legvander(np.linspace(-1, 1, n), _DEGREE)) for n in brain.grid.shape]
     terms = torch.from_numpy(np.indices((_DEGREE + 1,) * 3).sum(0) <= _DEGREE)
     x, y, z = (
-        axis.dense[::step][index][:, power]
+        axis.dense[::step, power][index]
         for axis, step, index, power in zip(axes, stride, inside.nonzero().T, terms.nonzero().T, strict=True)
     )
     coefficients = torch.zeros(terms.shape)

@@ -5,7 +5,9 @@ ventricles, it holds CSF and WM. Intensities are in units of white matter.
 """
 
 from dataclasses import dataclass
+from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,6 +17,7 @@ from adflow.imaging.grid import Grid
 from adflow.imaging.image import Image
 from adflow.imaging.resample import regrid_tensor, sample_at
 from adflow.imaging.sampling import Voxels, as_tensor, smooth
+from adflow.imaging.threads import each, together
 from adflow.imaging.transforms import Warp
 
 _LOCAL_MM = 8
@@ -45,18 +48,22 @@ class _Expectation:
 def segment(brain: Image, warp: Warp) -> tuple[Image, Image]:
     """The bias-corrected brain, and its GM, WM and CSF fractions, which sum to 1 inside the mask."""
     inside, device = brain.data > 0, warp.device
-    voxels = Voxels(inside, device)
-    points = warp.template_points(brain.grid, voxels)
-    priors, intensity, anatomy = (
-        voxels.put(sample_at(maps, points))
-        for maps in (template.load_priors(), template.load_brain(), template.load_anatomy())
-    )
-    corrected = correct_bias(brain, on_sample_grid(brain.with_data(priors.cpu().numpy())))
-    expected = _Expectation(*priors, intensity, *anatomy)
+    expected = _expect(warp, brain.grid, Voxels(inside, device))
+    priors = [
+        on_sample_grid(brain.with_data(p.cpu().numpy())) for p in (expected.gm, expected.wm, expected.csf)
+    ]
+    corrected = correct_bias(brain, priors[0].with_data(np.stack([prior.data for prior in priors])))
     mask = as_tensor(inside, device)
     values = _denoise(as_tensor(corrected.data, device), mask, expected)
     gm, wm = _unmix(values, mask, expected, brain.grid)
     return corrected, brain.with_data(torch.stack([gm, wm, (mask - gm - wm).clamp_(min=0)]).cpu().numpy())
+
+
+def _expect(warp: Warp, grid: Grid, voxels: Voxels) -> _Expectation:
+    points = warp.template_points(grid, voxels)
+    maps = (template.load_priors(), template.load_brain(), template.load_anatomy())
+    priors, intensity, anatomy = each(lambda image: voxels.put(sample_at(image, points)), maps)
+    return _Expectation(*(*priors, intensity, *anatomy))
 
 
 def _unmix(values: Tensor, mask: Tensor, expected: _Expectation, grid: Grid) -> tuple[Tensor, Tensor]:
@@ -99,19 +106,32 @@ def _denoise(values: Tensor, mask: Tensor, expected: _Expectation) -> Tensor:
 
 def _tissue_levels(values: Tensor, expected: _Expectation, grid: Grid) -> tuple[Tensor, Tensor, Tensor]:
     """The intensities of GM and WM around each voxel, from their thickest parts, and that of CSF."""
-    priors = torch.stack([expected.gm * (1 - 2 * expected.nuclei).clamp_(min=0), expected.wm])
-    grey, white, csf = (
-        values[prior > 0.8][::3].quantile(share) if (prior > 0.8).any() else values.new_tensor(0.0)
-        for prior, share in ((expected.gm, 0.5), (expected.wm, 0.5), (expected.csf, 0.25))
+    grey, white, csf = together(
+        partial(_typical, values, expected.gm > 0.8, 0.5),
+        partial(_typical, values, expected.wm > 0.8, 0.5),
+        partial(_typical, values, expected.csf > 0.8, 0.25),
     )
-    coarse = grid.with_spacing(4)
+    cortex = (1 - 2 * expected.nuclei).clamp_(min=0).mul_(expected.gm)
     for _ in range(2):
         is_white = values > (grey + white) / 2
-        labels = torch.stack([(values > (grey + csf) / 2) & ~is_white, is_white]).float()
-        weights = smooth(labels, 1 / grid.spacing).square_().square_().mul_(labels).mul_(priors)
-        sums = regrid_tensor(torch.stack([weights * values, weights]), grid, coarse)
-        total, mass = sums.sum((-3, -2, -1), keepdim=True)
-        local_total, local_mass = smooth(sums, _LOCAL_MM / coarse.spacing)
-        levels = (local_total + 0.01 * total / (mass + 1e-9)) / (local_mass + 0.01)
-        grey, white = regrid_tensor(levels, coarse, grid)
+        is_grey = (values > (grey + csf) / 2) & ~is_white
+        grey, white = together(
+            partial(_local_level, values, is_grey, cortex, grid),
+            partial(_local_level, values, is_white, expected.wm, grid),
+        )
     return grey, white, csf
+
+
+def _typical(values: Tensor, where: Tensor, share: float) -> Tensor:
+    chosen = values.flatten()[::3][where.flatten()[::3]]
+    return chosen.quantile(share) if len(chosen) else values.new_tensor(0.0)
+
+
+def _local_level(values: Tensor, tissue: Tensor, prior: Tensor, grid: Grid) -> Tensor:
+    label, coarse = tissue.float(), grid.with_spacing(4)
+    weights = smooth(label, 1 / grid.spacing).square_().square_().mul_(label).mul_(prior)
+    mass = regrid_tensor(weights, grid, coarse)
+    total = regrid_tensor(weights.mul_(values), grid, coarse)
+    local_total, local_mass = smooth(torch.stack([total, mass]), _LOCAL_MM / coarse.spacing)
+    level = (local_total + 0.01 * total.sum() / (mass.sum() + 1e-9)) / (local_mass + 0.01)
+    return regrid_tensor(level, coarse, grid)
