@@ -20,10 +20,12 @@ _PROCESS_ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
-    # glibc then reuses freed volumes, instead of faulting fresh pages in for each one.
+    # glibc then reuses the memory of 2 mm volumes, and returns that of larger ones, which would fragment
+    # its heap. Huge pages, where Linux offers them, make that cheap.
     "MALLOC_ARENA_MAX": "1",
-    "MALLOC_MMAP_THRESHOLD_": str(2**25),
-    "MALLOC_TRIM_THRESHOLD_": str(2**28),
+    "MALLOC_MMAP_THRESHOLD_": str(12 * 2**20),
+    "MALLOC_TRIM_THRESHOLD_": str(2**27),
+    "THP_MEM_ALLOC_ENABLE": "1",
 }
 
 
