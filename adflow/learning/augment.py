@@ -17,17 +17,20 @@ def augment(images: Tensor, spec: AugmentationSpec, spacing: Tensor) -> Tensor:
     if spec.blur_mm:
         sigmas = (torch.rand(len(images), 1) * spec.blur_mm / spacing).tolist()
         images = torch.stack([smooth(image, sigma) for image, sigma in zip(images, sigmas, strict=True)])
-    each = (len(images), 1, 1, 1, 1)
     if spec.gamma:
-        images = images.sign() * images.abs() ** (1 + _uniform(spec.gamma, *each)).to(images.device)
+        images = images.sign() * images.abs() ** _factors(spec.gamma, images)
     if spec.contrast:
         mean = images.mean((2, 3, 4), keepdim=True)
-        images = mean + (images - mean) * (1 + _uniform(spec.contrast, *each)).to(images.device)
+        images = mean + (images - mean) * _factors(spec.contrast, images)
     return images
 
 
 def _uniform(limit: float, *shape: int) -> Tensor:
     return (torch.rand(shape) * 2 - 1) * limit
+
+
+def _factors(limit: float, images: Tensor) -> Tensor:
+    return (1 + _uniform(limit, len(images), 1, 1, 1, 1)).to(images, non_blocking=True)
 
 
 def _move(images: Tensor, spec: AugmentationSpec, spacing: Tensor) -> Tensor:
@@ -43,5 +46,7 @@ def _move(images: Tensor, spec: AugmentationSpec, spacing: Tensor) -> Tensor:
     # From millimetres to affine_grid's units: −1 to 1 across each axis, in the order z, y, x.
     half = shape * spacing / 2
     theta = (torch.cat([(linear * half).flip(2), shifts], 2) / half[:, None]).flip(1)
-    grid = functional.affine_grid(theta.to(images), list(images.shape), align_corners=False)
+    grid = functional.affine_grid(
+        theta.to(images, non_blocking=True), list(images.shape), align_corners=False
+    )
     return functional.grid_sample(images, grid, padding_mode="border", align_corners=False)

@@ -1,22 +1,19 @@
 """Prepared inputs on disk, a byte a voxel and uncompressed, so that an epoch only reads what it needs."""
 
 import hashlib
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
 from safetensors import safe_open
 from safetensors.torch import save
 from torch import Tensor
-from torch.utils.data import Dataset
 from tqdm import tqdm
 
 from adflow import __version__
 from adflow.errors import DatasetError
 from adflow.files import atomic
 from adflow.learning.cohort import Cohort, Member
-from adflow.models.inputs import InputError, Packed, encode_covariates, prepare_input, with_slice_number
+from adflow.models.inputs import InputError, Packed, encode_covariates, prepare_input
 from adflow.models.recipe import InputSpec
 from adflow.models.source import Source
 
@@ -32,24 +29,6 @@ class Example:
         with safe_open(self.file, "pt") as file:
             along_y = slice(None) if only_slice is None else slice(only_slice, only_slice + 1)
             return Packed(file.get_slice("levels")[:, :, along_y], file.get_tensor("limits"))
-
-
-class Samples(Dataset):
-    """Training samples: whole scans, or if ``slices`` is given, each of every scan's coronal slices."""
-
-    def __init__(self, examples: Sequence[Example], slices: int | None) -> None:
-        self.examples, self.slices = examples, slices
-
-    def __len__(self) -> int:
-        return len(self.examples) * (self.slices or 1)
-
-    def __getitem__(self, index: int) -> tuple[Packed, Tensor, Tensor]:
-        scan, number = divmod(index, self.slices or 1)
-        example = self.examples[scan]
-        if self.slices is None:
-            return example.read(), example.covariates, torch.tensor(example.target)
-        covariates = with_slice_number(example.covariates, number, self.slices)
-        return example.read(number), covariates, torch.tensor(example.target)
 
 
 def cache_cohort(source: Source, cohort: Cohort, spec: InputSpec, folder: Path) -> list[Example]:

@@ -173,7 +173,13 @@ def _train_network(
     if not study.start:
         network.adapt(example.read().unpack() for example in run.train)
     trainer = Trainer(network, study.recipe, torch.device(resolve_device(job.device)))
-    history = trainer.fit(run)
+    try:
+        history = trainer.fit(run)
+    except torch.cuda.OutOfMemoryError:
+        raise ModelError(
+            f"{run.name} ran out of GPU memory. Resume with a lower --set training.micro_batch "
+            f"than {study.recipe.training.micro_batch}."
+        ) from None
     scores = trainer.predict(run.validation)
     if not torch.tensor(scores).isfinite().all():
         raise ModelError(f"{run.name} diverged in its last step. Lower training.learning_rate.")

@@ -1,23 +1,23 @@
 """Training one network on one fold."""
 
+import itertools
 import logging
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
-from torch.utils.data import DataLoader
 from tqdm import tqdm
 
 from adflow.errors import ModelError
 from adflow.files import atomic
 from adflow.learning.augment import augment
-from adflow.learning.cache import Example, Samples
+from adflow.learning.cache import Example
+from adflow.learning.feed import Batch, CudaFeed, Feed
 from adflow.learning.schedule import is_finished, learning_rate
 from adflow.models.decision import FLOOR
 from adflow.models.inputs import Packed, input_grid
@@ -25,8 +25,6 @@ from adflow.models.network import Network
 from adflow.models.recipe import Recipe, TrainingSpec
 
 log = logging.getLogger(__name__)
-
-_LOADERS_FOR_A_GPU = 4
 
 
 @dataclass(frozen=True)
@@ -50,7 +48,8 @@ class Trainer:
         """Train to the end, going on from the run's checkpoint if there is one. Returns the history."""
         spec = self.recipe.training
         history = self._restore(run.checkpoint) if run.checkpoint.exists() else []
-        samples = Samples(run.train, self.grid.shape[1] if self.network.slicewise else None)
+        feed = CudaFeed if self.device.type == "cuda" else Feed
+        samples = feed(run.train, self.grid.shape[1] if self.network.slicewise else None)
         saved = time.monotonic()
         total, done = (count * len(samples) for count in (spec.epochs, len(history)))
         with tqdm(desc=run.name, total=total, initial=done, unit="sample", disable=None) as bar:
@@ -58,7 +57,7 @@ class Trainer:
                 epoch, rate = len(history) + 1, learning_rate(spec, history)
                 # Every random draw follows from the run and the epoch, so a checkpoint needs no such state.
                 torch.manual_seed(run.seed + epoch)
-                row = {"epoch": epoch, "learning_rate": rate, "train_loss": self._epoch(samples, rate, bar)}
+                row = {"epoch": epoch, "learning_rate": rate, "train_loss": self.epoch(samples, rate, bar)}
                 if not math.isfinite(row["train_loss"]):
                     advice = ", or set training.mixed_precision=false" * self.mixed
                     raise ModelError(
@@ -77,42 +76,40 @@ class Trainer:
                     saved = time.monotonic()
         return history
 
-    def step(self, batch: Packed, covariates: Tensor, targets: Tensor) -> float:
-        """One update from one batch, taken in parts of at most ``micro_batch``. Returns its mean loss."""
+    def epoch(self, samples: Feed, rate: float, bar: tqdm) -> float:
+        """One pass in a random order. Returns the mean loss."""
+        spec = self.recipe.training
+        for group in self.optimizer.param_groups:
+            group["lr"] = rate
+        # Batches of equal size: a last one of a few samples would upset batch normalisation.
+        steps = torch.randperm(len(samples)).tensor_split(math.ceil(len(samples) / spec.batch_size))
+        parts = [step.tensor_split(math.ceil(len(step) / spec.micro_batch)) for step in steps]
+        batches, total = samples.batches([part.tolist() for part in itertools.chain(*parts)]), 0.0
+        for step, own in zip(steps, parts, strict=True):
+            total += self.step(itertools.islice(batches, len(own)), len(step)) * len(step)
+            bar.update(len(step))
+        return total / len(samples)
+
+    def step(self, parts: Iterable[Batch], size: int) -> float:
+        """One update from ``size`` samples, which come in parts, on the device. Returns their mean loss."""
         self.network.train()
         self.optimizer.zero_grad()
-        total, spacing = 0.0, torch.tensor(self.grid.spacing).float()
-        parts = math.ceil(len(targets) / self.recipe.training.micro_batch)
-        for part in torch.arange(len(targets)).tensor_split(parts):
-            images = Packed(batch.levels[part], batch.limits[part]).unpack(self.device)
-            images = augment(images, self.recipe.augmentation, spacing)
+        losses, spacing = [], torch.tensor(self.grid.spacing).float()
+        for levels, limits, covariates, targets in parts:
+            images = augment(Packed(levels, limits).unpack(self.device), self.recipe.augmentation, spacing)
             with torch.autocast(self.device.type, enabled=self.mixed):
-                known = (values[part].to(self.device) for values in (covariates, targets))
-                loss = self.network.loss(images, *known) * len(part)
-            self.scaler.scale(loss / len(targets)).backward()
-            total += loss.item()
+                loss = self.network.loss(images, covariates, targets) * len(targets)
+            self.scaler.scale(loss / size).backward()
+            losses.append(loss.detach())  # Reading it now would make a GPU wait for the next part.
         self.scaler.step(self.optimizer)
         self.scaler.update()
-        return total / len(targets)
+        return sum(torch.stack(losses).tolist()) / size
 
     def predict(self, examples: Sequence[Example]) -> np.ndarray:
         """Uncalibrated ``(example, class)`` probabilities."""
         self.network.eval()
         inputs = ((item.read().unpack(self.device), item.covariates.to(self.device)) for item in examples)
         return np.array([self.network.probabilities(*pair).tolist() for pair in inputs])
-
-    def _epoch(self, samples: Samples, rate: float, bar: tqdm) -> float:
-        for group in self.optimizer.param_groups:
-            group["lr"] = rate
-        # Batches of equal size: a last one of a few samples would upset batch normalisation.
-        count = math.ceil(len(samples) / self.recipe.training.batch_size)
-        batches = [batch.tolist() for batch in torch.randperm(len(samples)).tensor_split(count)]
-        workers = min(_LOADERS_FOR_A_GPU, torch.get_num_threads() - 1) if self.device.type == "cuda" else 0
-        total = 0.0
-        for batch, covariates, targets in DataLoader(samples, batch_sampler=batches, num_workers=workers):
-            total += self.step(batch, covariates, targets) * len(targets)
-            bar.update(len(targets))
-        return total / len(samples)
 
     def _validate(self, examples: Sequence[Example]) -> dict[str, float]:
         probabilities, targets = self.predict(examples), np.array([example.target for example in examples])

@@ -1,10 +1,12 @@
 """What every architecture provides, and how one is run on a scan."""
 
 import importlib
+import itertools
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import torch
 from safetensors import SafetensorError
@@ -62,7 +64,22 @@ class Network(nn.Module):
     @torch.no_grad()
     def probabilities(self, volume: Tensor, covariates: Tensor) -> Tensor:
         """One scan's uncalibrated class probabilities: of slices, their mean."""
-        return torch.cat([self(*batch).softmax(1) for batch in self.batches(volume, covariates)]).mean(0)
+        with full_precision():
+            return torch.cat([self(*batch).softmax(1) for batch in self.batches(volume, covariates)]).mean(0)
+
+    def frozen(self) -> Self:
+        """End training for good: each batch normalisation is folded into the convolution before it."""
+        self.eval()
+        for layers in [module for module in self.modules() if isinstance(module, nn.Sequential)]:
+            for index, (conv, norm) in enumerate(itertools.pairwise(list(layers))):
+                if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+                    layers[index], layers[index + 1] = nn.utils.fuse_conv_bn_eval(conv, norm), nn.Identity()
+        return self.requires_grad_(False)
+
+
+def full_precision() -> AbstractContextManager[None]:
+    """Repeatable float32 convolutions on a GPU. By default they round their inputs to three digits."""
+    return torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
 
 
 def build_network(architecture: str, recipe: Recipe, classes: int) -> Network:

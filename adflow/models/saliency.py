@@ -10,7 +10,7 @@ from adflow.bids.names import Scan
 from adflow.imaging.image import Image, save_image
 from adflow.models.folder import ModelInfo, bids_label
 from adflow.models.inputs import input_grid
-from adflow.models.network import Network
+from adflow.models.network import Network, full_precision
 from adflow.models.source import Source
 from adflow.models.trained import Trained
 
@@ -20,7 +20,8 @@ def saliency_maps(model: Trained, volume: Tensor, covariates: Tensor, target: in
     volume, covariates = volume.to(model.device), covariates.to(model.device)
     maps = {}
     for name, folds in model.networks.items():
-        total = np.sum([_gradient(network, volume, covariates, target) for network in folds], 0)
+        with full_precision():
+            total = np.sum([_gradient(network, volume, covariates, target) for network in folds], 0)
         maps[name] = total / (total.mean() or 1)
     return maps
 

@@ -64,7 +64,7 @@ def load_model(folder: Path, device: str = "cpu") -> Trained:
         for fold in range(1, info.recipe.split.folds + 1):
             network = build_network(name, info.recipe, len(info.classes))
             load_weights(network, folder / weights_name(name, fold))
-            networks.setdefault(name, []).append(network.to(target).eval().requires_grad_(False))
+            networks.setdefault(name, []).append(network.frozen().to(target))
     return Trained(info, networks, target)
 
 

@@ -5,10 +5,10 @@ import pytest
 import torch
 
 from adflow.learning.augment import augment
+from adflow.learning.feed import Batch
 from adflow.learning.schedule import is_finished, learning_rate
 from adflow.learning.train import emphasized
 from adflow.learning.trainer import Trainer, make_optimizer
-from adflow.models.inputs import Packed
 from adflow.models.network import build_network
 from adflow.models.recipe import AugmentationSpec, load_recipe
 
@@ -45,15 +45,12 @@ def test_parmars_l2_term_joins_the_gradient_of_weights_only():
 def test_accumulated_gradients_are_those_of_the_whole_batch():
     torch.manual_seed(0)
     network = build_network("alexnet3d", load_recipe("parmar", TINY), 3)
-    batch = Packed(torch.randint(256, (5, 3, 4, 5, 4), dtype=torch.uint8), torch.tensor([[0.0, 1.0]] * 5))
+    levels = torch.randint(256, (5, 3, 4, 5, 4), dtype=torch.uint8)
+    batch = Batch(levels, torch.tensor([[0.0, 1.0]] * 5), torch.zeros(5, 0), torch.tensor([0, 1, 2, 0, 1]))
     gradients = []
     for size in (2, 5):
-        trainer = Trainer(
-            copy.deepcopy(network),
-            load_recipe("parmar", TINY | {"training.micro_batch": size}),
-            torch.device("cpu"),
-        )
-        trainer.step(batch, torch.zeros(5, 0), torch.tensor([0, 1, 2, 0, 1]))
+        trainer = Trainer(copy.deepcopy(network), load_recipe("parmar", TINY), torch.device("cpu"))
+        trainer.step(zip(*(field.split(size) for field in batch), strict=True), 5)
         gradients.append(next(trainer.network.parameters()).grad)
     assert torch.allclose(*gradients, atol=1e-5)
 

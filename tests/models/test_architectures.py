@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from adflow.errors import ModelError
+from adflow.learning.feed import Batch
 from adflow.learning.trainer import Trainer
 from adflow.models.architectures import inception_v4
 from adflow.models.card import count_parameters
@@ -49,7 +50,8 @@ def test_3d_networks_have_the_papers_size_and_train_at_full_size(architecture):
     network, batch = build_network(architecture, recipe, 3), random_batch((3, 157, 189, 156), 1)
     first = next(network.parameters())
     before = first.detach().clone()
-    loss = Trainer(network, recipe, torch.device("cpu")).step(batch, torch.zeros(1, 0), torch.tensor([2]))
+    part = Batch(*batch, torch.zeros(1, 0), torch.tensor([2]))
+    loss = Trainer(network, recipe, torch.device("cpu")).step([part], 1)
     assert 0 < loss < 100
     assert (first.grad != 0).any()
     assert not torch.equal(first, before)
@@ -58,8 +60,9 @@ def test_3d_networks_have_the_papers_size_and_train_at_full_size(architecture):
 
 @pytest.mark.parametrize(("architecture", "convolutions"), [("alexnet3d", 5), ("vgg16_3d", 13)])
 def test_serial_networks_have_the_papers_layers(architecture, convolutions):
-    kinds = [type(m) for m in build_network(architecture, small_recipe(architecture), 3).modules()]
-    assert [kinds.count(kind) for kind in (torch.nn.Conv3d, torch.nn.Linear)] == [convolutions, 3]
+    layers = list(build_network(architecture, small_recipe(architecture), 3).modules())
+    counts = [sum(isinstance(layer, kind) for layer in layers) for kind in (torch.nn.Conv3d, torch.nn.Linear)]
+    assert counts == [convolutions, 3]
 
 
 def test_inception_gives_timms_logits():

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 import torch
 from torch import Tensor, nn
 
+from adflow.models.layers import Conv3d
 from adflow.models.network import Dimensions, Network
 
 
@@ -48,11 +49,11 @@ class VolumeNetwork(Network):
 
 
 def conv(before: int, after: int, kernel: int, stride: int = 1) -> nn.Module:
-    return nn.Sequential(nn.Conv3d(before, after, kernel, stride, kernel // 2), nn.ReLU(True))
+    return nn.Sequential(Conv3d(before, after, kernel, stride, kernel // 2), nn.ReLU(True))
 
 
-def pool(stride: int = 2) -> nn.Module:
-    return nn.MaxPool3d(3, stride, 1)
+def pool() -> nn.Module:
+    return nn.MaxPool3d(3, 2, 1)
 
 
 def voxels_after(size: Dimensions, stride: int) -> int:

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from adflow.models.architectures._volume import VolumeNetwork, conv, pool
+from adflow.models.layers import LocalMaximum
 from adflow.models.network import Dimensions
 
 _STAGES = (
@@ -42,7 +43,7 @@ class _Inception(nn.ModuleList):
                 conv(before, point, 1),
                 nn.Sequential(conv(before, to_small, 1), conv(to_small, small, 3)),
                 nn.Sequential(conv(before, to_large, 1), conv(to_large, large, 5)),
-                nn.Sequential(pool(1), conv(before, pooled, 1)),
+                nn.Sequential(LocalMaximum(), conv(before, pooled, 1)),
             ]
         )
         self.width = point + small + large + pooled

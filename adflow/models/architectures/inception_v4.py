@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from adflow.errors import ModelError
+from adflow.models.layers import Conv2d, LocalMean
 from adflow.models.network import Dimensions, Network, load_weights
 
 HUB_REPOSITORY = "timm/inception_v4.tf_in1k"
@@ -142,7 +143,8 @@ def _inception_b() -> nn.Module:
 
 
 def _conv(before: int, after: int, kernel: int | tuple[int, int], stride: int | None = None) -> nn.Module:
-    conv = nn.Conv2d(before, after, kernel, stride or 1, "valid" if stride else "same", bias=False)
+    height, width = (kernel, kernel) if isinstance(kernel, int) else kernel
+    conv = Conv2d(before, after, kernel, stride or 1, 0 if stride else (height // 2, width // 2), bias=False)
     return nn.Sequential(OrderedDict(conv=conv, bn=nn.BatchNorm2d(after, eps=1e-3), relu=nn.ReLU(True)))
 
 
@@ -152,4 +154,4 @@ def _chain(before: int, *steps: Step) -> nn.Module:
 
 
 def _pooled(before: int, after: int) -> nn.Module:
-    return nn.Sequential(nn.AvgPool2d(3, 1, 1, count_include_pad=False), _conv(before, after, 1))
+    return nn.Sequential(LocalMean(), _conv(before, after, 1))

@@ -1,0 +1,25 @@
+"""Reading the next inputs while the present one is in use."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+
+_MOST_THREADS = 8
+"""Each holds a volume or two in memory."""
+
+
+def ahead(read: Callable[[Item], Value], items: Iterable[Item], threads: int) -> Iterator[Value]:
+    """``map`` on threads. Unlike ``Executor.map`` it waits for its consumer, so memory stays bounded."""
+    threads = min(threads, _MOST_THREADS)
+    pending: deque[Future[Value]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for item in items:
+            pending.append(pool.submit(read, item))
+            if len(pending) >= 2 * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

@@ -1,0 +1,61 @@
+import pytest
+import torch
+from torch import nn
+
+from adflow.models import layers
+from adflow.models.recipe import load_recipe
+from adflow.models.saliency import saliency_maps
+from adflow.models.trained import Trained
+from tests.models.plain import lifelike, plain, random_scan
+
+SMALL = {
+    "inception_v4": ("bae2020", {"input.size": [107, 3, 107]}),
+    "mtl_cnn": ("bae2020", {"input.size": [40, 3, 20]}),
+    "alexnet3d": ("parmar", {"input.spacing": 2.5}),
+    "googlenet3d": ("parmar", {"input.spacing": 4}),
+    "vgg16_3d": ("parmar", {"input.spacing": 5}),
+}
+
+
+@pytest.mark.parametrize("at_once", [1, 2**21])
+@pytest.mark.parametrize(
+    ("kernel", "stride", "padding", "shape"),
+    [
+        (11, 4, 5, (53, 9, 14)),
+        (7, 2, 3, (22, 9, 8)),
+        (5, 1, 2, (9, 8, 10)),
+        (3, 1, 1, (12, 8, 9)),
+        (3, 1, 0, (17, 9)),
+        (3, 2, 0, (30, 11)),
+        ((3, 5), 1, (1, 2), (8, 13)),
+    ],
+)
+@torch.no_grad()
+def test_winograd_gives_the_convolution(monkeypatch, at_once, kernel, stride, padding, shape):
+    monkeypatch.setattr(layers, "_VALUES_AT_ONCE", at_once)
+    layer = (nn.Conv3d if len(shape) == 3 else nn.Conv2d)(3, 5, kernel, stride, padding, bias=stride == 1)
+    features = torch.randn(2, 3, *shape)
+    torch.testing.assert_close(layers.winograd(layer, features), layer(features), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("shape", [(4, 5, 6), (1, 2, 1)])
+@torch.no_grad()
+def test_the_local_maximum_is_pytorchs(shape):
+    features = torch.randn(2, 3, *shape)
+    assert torch.equal(layers.LocalMaximum()(features), nn.MaxPool3d(3, 1, 1)(features))
+
+
+@pytest.mark.parametrize("architecture", SMALL)
+def test_a_frozen_network_has_the_plain_ones_probabilities_and_saliency(architecture):
+    torch.manual_seed(0)
+    recipe = load_recipe(*SMALL[architecture])
+    network, scan = lifelike(architecture, recipe), random_scan(recipe)
+    pair = plain(network), network.frozen()
+    assert not any(isinstance(layer, nn.BatchNorm2d) for layer in network.modules())
+    expected, found = (each.probabilities(*scan).log() for each in pair)
+    assert (expected - pair[0].probabilities(scan[0] / 2, scan[1]).log()).abs().max() > 0.01
+    torch.testing.assert_close(found, expected, atol=5e-4, rtol=0)
+    maps = saliency_maps(
+        Trained(None, {"plain": pair[:1], "frozen": pair[1:]}, torch.device("cpu")), *scan, 1
+    )
+    assert abs(maps["frozen"] - maps["plain"]).mean() < 0.02
