@@ -1,20 +1,22 @@
 """What is known of the person in a scan: from ``participants.tsv`` and ``sessions.tsv``, or one table."""
 
+import itertools
+import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import date
 from pathlib import Path
 
 from adflow.bids.names import Scan
-from adflow.bids.tables import Row, Table, read_table
+from adflow.bids.tables import PREFIXES, Row, Table, read_table
 from adflow.bids.values import DAYS_A_YEAR, level, parse_age, parse_number, parse_sex, same_value
 from adflow.errors import DatasetError
 
 _VISIT_COLUMNS = frozenset({"age", "diagnosis", "dx", "cdr", "cdr_global", "mmse"})
 """What changes between visits, so that a follow-up does not take it from the participant's row."""
 _FIRST_SESSIONS = ("sc", "screening", "bl", "baseline", "pre", "test")
-_IDENTIFIERS = ("participant_id", "session_id")
+_MOST_NAMED = 3
 
 Visits = dict[str | None, Row]
 """A person's rows by session, with the participant's own row under None."""
@@ -30,28 +32,59 @@ def demographics(row: Row) -> tuple[float | None, str | None]:
     return _age(row), row.get("sex")
 
 
-class Labels:
-    """The rows of a BIDS folder or of a single table that describe ``scans``."""
+def counted(names: Sequence[str]) -> str:
+    """How many there are, and the first few."""
+    return f"{len(names)} ({', '.join(names[:_MOST_NAMED])}{', ...' * (len(names) > _MOST_NAMED)})"
 
-    def __init__(self, source: Path, scans: Iterable[Scan]) -> None:
-        if not source.exists():
+
+class Labels:
+    """The rows of a BIDS folder or of a single table that describe ``scans``.
+
+    The session folders in ``source`` and in ``dataset`` tell of visits that are not among ``scans``, without
+    which a follow-up would pass for a baseline.
+    """
+
+    def __init__(self, source: Path, scans: Iterable[Scan], dataset: Path | None = None) -> None:
+        if not os.path.lexists(source):
             raise DatasetError(f"The labels '{source.name}' do not exist.")
+        self._scans = list(scans)
         self._sessions: dict[str, set[str]] = defaultdict(set)
         self._visits: dict[str, Visits] = defaultdict(dict)
         self.columns: set[str] = set()
-        self.without_scans: list[str] = []
-        """Participants, or their sessions, that have a row but no scan."""
-        for scan in scans:
+        for scan in self._scans:
             self._sessions[scan.participant_id].update(filter(None, [scan.session_id]))
-        main = source / "participants.tsv" if source.is_dir() else source
-        if main.exists():
-            self._add(read_table(main, "participant_id"))
-        if source.is_dir():
-            for person in self._sessions:
-                if (file := source / person / f"{person}_sessions.tsv").exists():
-                    self._add(read_table(file, "session_id", (source / "sessions.json",)), person)
-            for person, sessions in self._sessions.items():
-                sessions.update(path.name for path in (source / person).glob("ses-*"))
+        file = source / "participants.tsv" if source.is_dir() else source
+        self._main = read_table(file, "participant_id") if os.path.lexists(file) else None
+        self.columns.update(self._main.columns if self._main else ())
+        for person, sessions in self._sessions.items():
+            if self._main:
+                self._add(person, self._main, self._main.rows.get(person, ()))
+            if os.path.lexists(file := source / person / f"{person}_sessions.tsv"):
+                table = read_table(file, "session_id", (source / "sessions.json",))
+                self.columns.update(table.columns)
+                self._add(person, table, itertools.chain(*table.rows.values()))
+            for folder in {source, dataset or source}:
+                sessions.update(path.name for path in (folder / person).glob("ses-*"))
+
+    @property
+    def without_scans(self) -> list[str]:
+        """Participants, or their sessions, that have a row but no scan."""
+        scanned = {(scan.participant_id, scan.session_id) for scan in self._scans}
+        people = {person for person, _ in scanned}
+        return [person for person in (self._main.rows if self._main else ()) if person not in people] + [
+            f"{person}_{session}"
+            for person, visits in self._visits.items()
+            for session in filter(None, visits)
+            if scanned.isdisjoint({(person, session), (person, None)})
+        ]
+
+    def unmatched(self) -> list[str]:
+        """Lines that report scans without a row, and rows without a scan."""
+        found = {
+            "Scans without a row": [scan.name for scan in self._scans if not self.has_row(scan)],
+            "Rows without a scan": self.without_scans,
+        }
+        return [f"{kind}: {counted(names)}." for kind, names in found.items() if names]
 
     def has_row(self, scan: Scan) -> bool:
         return not self._visits[scan.participant_id].keys().isdisjoint({None, scan.session_id})
@@ -93,20 +126,13 @@ class Labels:
                 return sorted(sessions, key=lambda session: times[session] or 0)
         return sessions
 
-    def _add(self, table: Table, owner: str | None = None) -> None:
-        self.columns.update(table.columns)
-        for line, row in table.rows:
-            person = owner or _prefixed("sub-", row["participant_id"] or "")
-            session = _prefixed("ses-", label) if (label := row.get("session_id")) else None
-            if person not in self._sessions:
-                self.without_scans.append(person)
-                continue
+    def _add(self, person: str, table: Table, rows: Iterable[tuple[int, Row]]) -> None:
+        """A table's rows must agree among themselves, and win over those of the table before."""
+        visits: Visits = defaultdict(dict)
+        for line, row in rows:
             if line in table.faults:
                 raise DatasetError(table.faults[line])
-            if session and self._sessions[person] and session not in self._sessions[person]:
-                self.without_scans.append(f"{person}_{session}")
-            cells = _decoded(row, table)
-            known = self._visits[person].setdefault(session, {})
+            cells, known = _decoded(row, table), visits[row.get("session_id")]
             for name in sorted(cells.keys() & known.keys()):
                 if not same_value(cells[name] or "n/a", known[name] or "n/a"):
                     raise DatasetError(
@@ -115,10 +141,12 @@ class Labels:
                         "visits apart with a session_id column."
                     )
             known.update(cells)
+        for session, cells in visits.items():
+            self._visits[person].setdefault(session, {}).update(cells)
 
 
 def _decoded(row: Row, table: Table) -> Row:
-    cells = {name: cell for name, cell in row.items() if name not in _IDENTIFIERS}
+    cells = {name: cell for name, cell in row.items() if name not in PREFIXES}
     if "age" in cells:
         age = parse_age(cells["age"], table.sidecar.get("age", {}))
         cells["age"] = None if age is None else f"{age:g}"
@@ -127,10 +155,6 @@ def _decoded(row: Row, table: Table) -> Row:
     if (code := cells.get("diagnosis")) and parse_number(code) is not None:
         cells["diagnosis"] = level(code, table.sidecar.get("diagnosis", {}))
     return cells
-
-
-def _prefixed(prefix: str, label: str) -> str:
-    return prefix + (label[len(prefix) :] if label.casefold().startswith(prefix) else label)
 
 
 def _session_key(session: str) -> tuple[bool, list[str]]:

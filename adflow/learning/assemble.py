@@ -1,9 +1,7 @@
 """Turning a trial's trained networks into a model: baselines, calibration, scores and the card."""
 
-import hashlib
 import logging
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 from safetensors.numpy import save
@@ -65,7 +63,7 @@ def assemble_model(study: Study, trial: Trial, examples: Sequence[Example]) -> N
         performance=tuple(performance),
         scanners=tuple(scanners),
         recipe=_naming_nobody(study.recipe),
-        weights={name: _digest(folder / name) for name in layout.weights_names(study.recipe)},
+        weights={name: layout.digest(folder / name) for name in layout.weights_names(study.recipe)},
         trained_on=tuple(sorted(trial.trained | (before.seen if before else set()))),
         validated_on=tuple(sorted(trial.validated - trial.trained)),
     )
@@ -118,8 +116,3 @@ def _fit_baselines(
 def _data_name(study: Study) -> str:
     name = "validation people" if study.recipe.split.folds == 1 else "held-out folds"
     return f"{name} (optimistic: they steered training)" if validation_steers(study.recipe.training) else name
-
-
-def _digest(file: Path) -> str:
-    with file.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -1,5 +1,6 @@
 """Logistic regressions that stand beside every network, fitted on the same folds."""
 
+import math
 import warnings
 from collections.abc import Mapping, Sequence
 
@@ -33,14 +34,17 @@ def baseline_features(member: Member, volume: Tensor, scanners: Sequence[str]) -
     except InputError:
         demographics = np.full(2, np.nan)
     traits = scanner_traits(member)
-    block = int(np.ceil((volume.numel() / _MOST_VOXELS) ** (1 / 3)))
-    x, y, z = (-(-length // block) for length in volume.shape[1:])
-    voxels = functional.adaptive_avg_pool3d(volume, (x, y, z))
+    voxels = functional.adaptive_avg_pool3d(volume, _pooled_shape(volume.shape))
     return {
         DEMOGRAPHICS: demographics,
         SCANNER: np.array([trait in traits for trait in scanners] or [False], float),
         VOXELS: voxels.flatten().numpy(),
     }
+
+
+def feature_counts(shape: Sequence[int], scanners: Sequence[str]) -> dict[str, int]:
+    """How many features each baseline takes from an input of this shape."""
+    return {DEMOGRAPHICS: 2, SCANNER: len(scanners) or 1, VOXELS: shape[0] * math.prod(_pooled_shape(shape))}
 
 
 def fit_baseline(
@@ -75,6 +79,12 @@ def apply_baseline(weights: np.ndarray, features: np.ndarray) -> np.ndarray:
 
 def stack_features(rows: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
     return {name: np.array([row[name] for row in rows], np.float32) for name in _STRENGTHS}
+
+
+def _pooled_shape(shape: Sequence[int]) -> tuple[int, int, int]:
+    block = math.ceil((math.prod(shape) / _MOST_VOXELS) ** (1 / 3))
+    x, y, z = (math.ceil(length / block) for length in shape[1:])
+    return x, y, z
 
 
 def _regress(features: np.ndarray, targets: np.ndarray, strength: float) -> np.ndarray:

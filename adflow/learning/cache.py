@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
 from safetensors import safe_open
 from safetensors.torch import save
 from torch import Tensor
@@ -13,6 +14,7 @@ from adflow import __version__
 from adflow.errors import DatasetError
 from adflow.files import atomic
 from adflow.learning.cohort import Cohort, Member
+from adflow.models.ahead import ahead
 from adflow.models.inputs import InputError, Packed, encode_covariates, prepare_input
 from adflow.models.recipe import InputSpec
 from adflow.models.source import Source
@@ -33,8 +35,8 @@ class Example:
 
 def cache_cohort(source: Source, cohort: Cohort, spec: InputSpec, folder: Path) -> list[Example]:
     """Prepare every scan that ``folder`` does not hold yet. Any number of jobs may share the folder."""
-    examples = []
-    for member in tqdm(cohort.members, desc="Preparing inputs", unit="scan", disable=None, leave=False):
+
+    def cache(member: Member) -> Example:
         files = source.files(member.scan, spec)
         versions = [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
         key = hashlib.sha256(repr((__version__, spec, versions)).encode()).hexdigest()[:24]
@@ -49,5 +51,9 @@ def cache_cohort(source: Source, cohort: Cohort, spec: InputSpec, folder: Path) 
             with atomic(cached) as partial:
                 partial.write_bytes(save({"levels": levels.contiguous(), "limits": limits}))
         covariates = encode_covariates(spec.covariates, member.age, member.sex)
-        examples.append(Example(member, cached, covariates, cohort.classes.index(member.label)))
-    return examples
+        return Example(member, cached, covariates, cohort.classes.index(member.label))
+
+    examples = ahead(cache, cohort.members, torch.get_num_threads())
+    return list(
+        tqdm(examples, "Preparing inputs", len(cohort.members), unit="scan", disable=None, leave=False)
+    )

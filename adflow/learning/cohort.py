@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from adflow.bids.labels import Labels, demographics
+from adflow.bids.labels import Labels, counted, demographics
 from adflow.bids.names import SCAN_COLUMNS, Scan
 from adflow.bids.raw import SCANNER_COLUMNS
 from adflow.bids.tables import Row, column_key
@@ -98,9 +98,7 @@ def build_cohort(
         members = [replace(member, label=shuffled[member.person]) for member in members]
     log.info("Cohort: %s.", _counts(Counter(member.label for member in members)))
     for reason, names in left_out.items():
-        log.info(
-            "Left out, %s: %d (%s%s).", reason, len(names), ", ".join(names[:3]), ", ..." * (len(names) > 3)
-        )
+        log.info("Left out, %s: %s.", reason, counted(names))
     return Cohort(members, classes, dict(left_out))
 
 
@@ -108,7 +106,7 @@ def _labelled(
     source: Source, labels: Path, recipe: Recipe, columns: Sequence[str], left_out: LeftOut
 ) -> list[Member]:
     scans = source.scans(recipe.input)
-    table, label_column = Labels(labels, scans), column_key(recipe.cohort.label_column)
+    table, label_column = Labels(labels, scans, source.root), column_key(recipe.cohort.label_column)
     conditions = {text: Condition.parse(text) for text in recipe.cohort.select}
     wanted = [label_column, *recipe.input.covariates, *columns, *(c.column for c in conditions.values())]
     if absent := [name for name in wanted if name not in {*table.columns, *SCANNER_COLUMNS, *SCAN_COLUMNS}]:
@@ -117,8 +115,8 @@ def _labelled(
             f"(found: {', '.join(sorted(table.columns)) or 'no table'}). "
             "Name the raw BIDS folder or a table with --labels, and the column with --label-column."
         )
-    if table.without_scans:
-        left_out["row without a scan"] = list(dict.fromkeys(table.without_scans))
+    if unscanned := table.without_scans:
+        left_out["row without a scan"] = unscanned
     members, spellings = [], list(recipe.cohort.classes)
     for scan in sorted(scans, key=lambda scan: (scan.participant_id, table.visit_number(scan), scan.name)):
         cells = _scanner(source, scan) | table.row(scan, label_column) | scan.columns

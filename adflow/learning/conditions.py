@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from adflow.bids.tables import column_key
+from adflow.bids.tables import PREFIXES, column_key
 from adflow.bids.values import parse_number, parse_sex, same_value
 from adflow.errors import DatasetError
 from adflow.models.recipe import CohortSpec
@@ -21,7 +21,7 @@ _SPELLINGS = {
     "dementia": "AD",
 }
 """ADNI's diagnoses."""
-_PREFIXES = {"participant_id": "sub-", "session_id": "ses-", "scan": "sub-"}
+_PREFIXES = PREFIXES | {"scan": "sub-"}
 CONTROLS = ("cn", "hc", "nc", "control", "controls", "healthy", "normal", "nondemented", "non-demented")
 """Labels, in lower case, of the group that the others are compared with."""
 

@@ -1,9 +1,10 @@
 """Evaluating models on a dataset."""
 
+import csv
 import itertools
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,8 @@ from typing import Any
 import pandas as pd
 
 from adflow.bids.tables import column_key
-from adflow.bids.tsv import read_tsv
-from adflow.errors import DatasetError
+from adflow.bids.tsv import MISSING, read_tsv
+from adflow.errors import DatasetError, ModelError
 from adflow.imaging.image import Image
 from adflow.learning import metrics
 from adflow.learning.characteristics import USUAL_COLUMNS, characteristic_rows
@@ -28,11 +29,10 @@ from adflow.models.folder import (
     bids_label,
     check_models,
     fingerprint,
-    read_model,
-    resolve_trials,
+    read_trials,
 )
 from adflow.models.inputs import input_grid
-from adflow.models.recipe import change_recipe
+from adflow.models.recipe import Section, change_recipe
 from adflow.models.source import Source
 from adflow.models.trained import VOTE
 
@@ -53,21 +53,34 @@ class Options:
     device: str = "auto"
 
 
+class _Epoch(Section):
+    """A row of a model's history."""
+
+    network: str
+    fold: int
+    epoch: int
+    learning_rate: float
+    train_loss: float
+    validation_loss: float | None
+    validation_accuracy: float | None
+
+
 def evaluate(derivatives: Path, out_dir: Path, models: Sequence[str], options: Options) -> Results:
     """Score every trial of each model on the people it has not seen, and write the tables."""
     check_output_folder(out_dir)
-    source, studies = Source.open(derivatives), [resolve_trials(model) for model in models]
-    infos = check_models([trials[0] for trials in studies], source.engine)
+    source, studies = Source.open(derivatives), [read_trials(model) for model in models]
+    infos = check_models([next(iter(trials)) for trials in studies], source.engine)
     cohorts = [_cohort(source, info, options) for info in infos]
     tables: Tables = defaultdict(list)
     described, maps, images, tests = {}, [], {}, {}
     for trials, info, cohort in zip(studies, infos, cohorts, strict=True):
+        curves = [row for trial in trials.items() for row in _history(*trial)]
         scores = _score(trials, info, source, cohort, options)
         predictions = metrics.with_pooled(pd.DataFrame(scores.rows), info.recipe.split.trials_a_repeat)
         tests[info.name] = predictions[predictions["role"] == TEST]
-        parts = (_performance(predictions, cohort, options), _accounts(scores, cohort, trials, options))
+        parts = (_performance(predictions, cohort, options), _accounts(scores, cohort, options))
         tables["predictions"] += scores.rows
-        for name, rows in itertools.chain(*parts):
+        for name, rows in itertools.chain(*parts, [("learning_curves", curves)]):
             tables[name] += [{"model": info.name} | row for row in rows]
         for (method, label), values in mean_maps(scores.saliency).items():
             desc = bids_label(info.name) + ("" if method == MODEL else bids_label(method))
@@ -76,7 +89,7 @@ def evaluate(derivatives: Path, out_dir: Path, models: Sequence[str], options: O
             entry = {"model": info.name, "method": method, "class": label}
             maps.append(entry | {"file": file})
             tables["saliency_regions"] += [entry | row for row in region_rows(images[file])]
-        fingerprints = {str(read_model(trial).trial): fingerprint(trial) for trial in trials}
+        fingerprints = {str(trial.trial): fingerprint(folder) for folder, trial in trials.items()}
         described[info.name] = {
             "classes": info.classes,
             "trained_on": info.dataset,
@@ -89,13 +102,15 @@ def evaluate(derivatives: Path, out_dir: Path, models: Sequence[str], options: O
 
 
 def _cohort(source: Source, info: ModelInfo, options: Options) -> Cohort:
-    recipe = change_recipe(info.recipe, {"cohort.scans": "first", **options.changes})
+    recipe = change_recipe(
+        info.recipe, {"cohort.classes": info.classes, "cohort.scans": "first", **options.changes}
+    )
     columns = [column_key(column) for column in (*options.by, *options.describe)]
     return build_cohort(source, options.labels, recipe, fixed_classes=True, columns=columns)
 
 
 def _score(
-    trials: Sequence[Path], info: ModelInfo, source: Source, cohort: Cohort, options: Options
+    trials: Collection[Path], info: ModelInfo, source: Source, cohort: Cohort, options: Options
 ) -> Scores:
     scores = Scores()
     if len(trials) < info.recipe.split.trials:
@@ -136,8 +151,8 @@ def _performance(predictions: pd.DataFrame, cohort: Cohort, options: Options) ->
         yield "groups", metrics.group_rows(test, classes, column, values)
 
 
-def _accounts(scores: Scores, cohort: Cohort, trials: Sequence[Path], options: Options) -> Named:
-    """Who was in the cohort, who was left out, and how training went."""
+def _accounts(scores: Scores, cohort: Cohort, options: Options) -> Named:
+    """Who was in the cohort, and who was left out."""
     people = first_scans(cohort.members)
     wanted = dict.fromkeys([*USUAL_COLUMNS, *map(column_key, options.describe)])
     columns = [column for column in wanted if any(person.cells.get(column) for person in people)]
@@ -152,10 +167,17 @@ def _accounts(scores: Scores, cohort: Cohort, trials: Sequence[Path], options: O
         "left_out",
         ({"trial": n, "reason": why, "count": len(x), "names": " ".join(x)} for (n, why), x in reasons),
     )
-    for folder in trials:
-        if (folder / HISTORY).exists():
-            trial = {"trial": read_model(folder).trial}
-            yield "learning_curves", [trial | row for row in read_tsv(folder / HISTORY)]
+
+
+def _history(folder: Path, info: ModelInfo) -> list[dict[str, Any]]:
+    """How training went, if the model says."""
+    try:
+        rows = read_tsv(folder / HISTORY) if (folder / HISTORY).exists() else []
+        for row in rows:
+            _Epoch.model_validate({name: None if cell == MISSING else cell for name, cell in row.items()})
+    except (ValueError, csv.Error):
+        raise ModelError(f"In '{folder.name}', {HISTORY} is damaged. The model works without it.") from None
+    return [{"trial": info.trial} | row for row in rows]
 
 
 def _delong(tests: Mapping[str, pd.DataFrame], infos: Sequence[ModelInfo]) -> Iterator[dict[str, Any]]:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from adflow.bids.tsv import MISSING, write_tsv
 from adflow.errors import DatasetError
-from adflow.files import read_json, write_json
+from adflow.files import read_json, remove_partials, write_json
 from adflow.imaging.image import Image, save_image
 
 SUMMARY = "evaluation.json"
@@ -45,6 +45,16 @@ class Results:
 
     @classmethod
     def read(cls, folder: Path) -> "Results":
+        """A finished evaluation."""
+        results = cls._listed(folder)
+        if missing := [file.name for file in results._files() if not file.exists()]:
+            raise DatasetError(
+                f"The evaluation in '{folder.name}' is unfinished: it lacks {missing[0]}. Run it again."
+            )
+        return results
+
+    @classmethod
+    def _listed(cls, folder: Path) -> "Results":
         try:
             content = read_json(folder / SUMMARY)
             return cls(folder, *(content[key] for key in ("dataset", "models", "tables", "maps")))
@@ -52,6 +62,10 @@ class Results:
             raise DatasetError(
                 f"'{folder.name}' is not an output folder of `adflow-model evaluate`."
             ) from None
+
+    def _files(self) -> list[Path]:
+        names = [*(f"{name}.tsv" for name in self.tables), *(entry["file"] for entry in self.maps)]
+        return [self.folder / Path(name).name for name in names]
 
     def table(self, name: str, model: str | None = None) -> pd.DataFrame:
         """A table, or one model's rows of it. It is empty if the evaluation did not write it."""
@@ -64,27 +78,24 @@ class Results:
         return frame if model is None else frame[frame["model"] == model].drop(columns="model")
 
     def write(self, tables: Mapping[str, Sequence[Mapping[str, Any]]], images: Mapping[str, Image]) -> None:
-        """Replace the earlier evaluation, if the folder holds one."""
+        """Replace the earlier evaluation, if there is one. Its files go first, so the two never mix."""
+        remove_partials(self.folder, lambda _: True)
         if (self.folder / SUMMARY).exists():
-            earlier = Results.read(self.folder)
-            for file in (
-                PAGE,
-                *(f"{name}.tsv" for name in earlier.tables),
-                *(m["file"] for m in earlier.maps),
-            ):
-                (self.folder / Path(file).name).unlink(missing_ok=True)
+            for file in (self.folder / PAGE, *self._listed(self.folder)._files()):
+                file.unlink(missing_ok=True)
         write_json(
             self.folder / SUMMARY, {key: value for key, value in vars(self).items() if key != "folder"}
         )
         for name in self.tables:
             write_tsv(self.folder / f"{name}.tsv", tables[name])
-        for file, image in images.items():
-            save_image(image, self.folder / file)
+        for name, image in images.items():
+            save_image(image, self.folder / name)
 
 
 def check_output_folder(folder: Path) -> None:
     """Only an empty folder, or an earlier evaluation, is written into."""
+    unfinished = set(folder.glob(f".*-{SUMMARY}"))
     if folder.exists() and not (
-        folder.is_dir() and ((folder / SUMMARY).exists() or not any(folder.iterdir()))
+        folder.is_dir() and ((folder / SUMMARY).exists() or set(folder.iterdir()) == unfinished)
     ):
         raise DatasetError(f"'{folder.name}' is not empty and holds no evaluation. Choose a new folder.")

@@ -6,16 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors import SafetensorError
-from safetensors.numpy import load_file
 from tqdm import tqdm
 
 from adflow.errors import ModelError
-from adflow.learning.baselines import apply_baseline, baseline_features
+from adflow.learning.baselines import apply_baseline, baseline_features, feature_counts
 from adflow.learning.cohort import Cohort
-from adflow.models.folder import BASELINES
-from adflow.models.inputs import InputError
-from adflow.models.predict import model_input
+from adflow.models.folder import BASELINES, ModelInfo, read_arrays
+from adflow.models.inputs import InputError, input_shape
+from adflow.models.predict import model_inputs
 from adflow.models.saliency import saliency_maps
 from adflow.models.source import Source
 from adflow.models.trained import load_model
@@ -40,14 +38,19 @@ def score_trial(
 ) -> None:
     """Add one trial's predictions to ``scores``."""
     model = load_model(folder, device)
-    info, baselines = model.info, _load_baselines(folder)
+    info, baselines = model.info, _load_baselines(folder, model.info)
     trained, validated = set(info.trained_on), set(info.validated_on)
-    for member in tqdm(cohort.members, desc=f"{info.name}, trial {info.trial}", unit="scan", disable=None):
+    if known := [member.scan.name for member in cohort.members if member.person in trained]:
+        scores.left_out[info.trial, "trained on this person"] = known
+    members = [member for member in cohort.members if member.person not in trained]
+    inputs = model_inputs(source, info, [(member.scan, member.age, member.sex) for member in members])
+    progress = tqdm(members, desc=f"{info.name}, trial {info.trial}", unit="scan", disable=None)
+    for member, given in zip(progress, inputs, strict=True):
         role = VALIDATION if member.person in validated else TEST
         try:
-            if member.person in trained:
-                raise InputError("trained on this person")
-            volume, covariates = model_input(source, member.scan, info, member.age, member.sex)
+            if isinstance(given, InputError):
+                raise given
+            volume, covariates = given
             outcomes = model.outcomes(model.probabilities(volume, covariates))
         except InputError as error:
             scores.left_out[info.trial, error.status].append(member.scan.name)
@@ -68,8 +71,11 @@ def score_trial(
                 scores.saliency[network, member.label] += values
 
 
-def _load_baselines(folder: Path) -> dict[str, np.ndarray]:
-    try:
-        return load_file(folder / BASELINES)
-    except (OSError, SafetensorError):
-        raise ModelError(f"The {BASELINES} of '{folder.name}' is missing or damaged.") from None
+def _load_baselines(folder: Path, info: ModelInfo) -> dict[str, np.ndarray]:
+    baselines = read_arrays(folder / BASELINES)
+    sizes = feature_counts(input_shape(info.recipe.input), info.scanners)
+    for name, weights in baselines.items():
+        shape = (info.recipe.split.folds, len(info.classes), sizes.get(name, 0) + 1)
+        if name not in info.decisions or weights.shape != shape:
+            raise ModelError(f"In '{folder.name}', {BASELINES} is another model's.")
+    return baselines

@@ -8,7 +8,7 @@ from typing import Any
 
 from adflow.bids.tsv import write_tsv
 from adflow.errors import ModelError
-from adflow.files import read_json, write_json
+from adflow.files import read_json, remove_partials, write_json
 from adflow.learning.cohort import Cohort
 from adflow.learning.splits import Trial
 from adflow.models.folder import ModelInfo, fingerprint, weights_name
@@ -91,6 +91,14 @@ class Study:
             {"name": name, "reason": why} for why, names in self.cohort.left_out.items() for name in names
         ]
         write_tsv(self.private / "left_out.tsv", rows, ["name", "reason"])
+
+    def tidy(self, trial: Trial) -> None:
+        """Delete what killed jobs left of a trial that is now complete."""
+        records = self.record(trial, *self.networks()[0]).parent
+        for checkpoint in records.glob("*.checkpoint"):
+            checkpoint.unlink(missing_ok=True)
+        for folder in (records, self.model_folder(trial)):
+            remove_partials(folder, lambda _: True)
 
     @property
     def _marker(self) -> Path:

@@ -31,6 +31,7 @@ from adflow.models.folder import (
 from adflow.models.network import Network, build_network, load_weights
 from adflow.models.recipe import Recipe, change_recipe
 from adflow.models.source import Source
+from adflow.models.trained import load_model
 
 log = logging.getLogger(__name__)
 
@@ -96,11 +97,19 @@ def train_study(study: Study, job: Job) -> list[Path]:
             if wanted and not study.is_trained(trial, architecture, fold):
                 _train_network(study, job, examples, trial, architecture, fold)
         if all(study.is_trained(trial, *network) for network in study.networks()):
-            assemble_model(study, trial, examples)
+            try:
+                assemble_model(study, trial, examples)
+            except FileNotFoundError:
+                if not descriptions[trial].exists():  # else another job was quicker, and has tidied up
+                    raise
+    complete = [trial for trial, file in descriptions.items() if file.exists()]
+    for trial in complete:
+        read_model(study.model_folder(trial))
+        study.tidy(trial)
     # A job that was given only a part leaves the cache, which other jobs may be reading.
     if not (job.trials or job.folds or job.networks):
         shutil.rmtree(study.private / "cache", ignore_errors=True)
-    return [file.parent for file in descriptions.values() if file.exists()]
+    return [study.model_folder(trial) for trial in complete]
 
 
 def emphasized(examples: Sequence[Example], recipe: Recipe) -> list[Example]:
@@ -114,7 +123,7 @@ def emphasized(examples: Sequence[Example], recipe: Recipe) -> list[Example]:
 
 def _start(name: str, recipe: Recipe, source: Source) -> Start:
     folder = resolve_model(name)
-    info = read_model(folder)
+    info = load_model(folder).info
     check_engine(info, source.engine)
     same_networks = set(recipe.network.architectures) <= set(info.recipe.network.architectures)
     if info.recipe.input != recipe.input or not same_networks:

@@ -1,8 +1,10 @@
 """Training one network on one fold."""
 
+import io
 import itertools
 import logging
 import math
+import pickle
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -123,13 +125,19 @@ class Trainer:
         return {"network": self.network, "optimizer": self.optimizer, "scaler": self.scaler}
 
     def _save(self, file: Path, history: list[dict[str, Any]]) -> None:
-        with atomic(file) as partial, partial.open("wb") as stream:
-            torch.save(
-                {"history": history} | {name: p.state_dict() for name, p in self._parts().items()}, stream
-            )
+        # Writing by itself, torch.save would report a full disk as a fault in its archive.
+        content = io.BytesIO()
+        torch.save(
+            {"history": history} | {name: p.state_dict() for name, p in self._parts().items()}, content
+        )
+        with atomic(file) as partial:
+            partial.write_bytes(content.getbuffer())
 
     def _restore(self, file: Path) -> list[dict[str, Any]]:
-        state = torch.load(file, map_location="cpu", weights_only=True)
+        try:
+            state = torch.load(file, map_location="cpu", weights_only=True)
+        except (pickle.UnpicklingError, RuntimeError, EOFError, OSError):
+            raise ModelError(f"{file.name} is damaged. Delete it to train that network anew.") from None
         for name, part in self._parts().items():
             if state[name]:  # a scaler has none on the CPU
                 part.load_state_dict(state[name])

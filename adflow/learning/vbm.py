@@ -4,13 +4,15 @@ The fit is that of nilearn's ``SecondLevelModel``. That class holds every image 
 steps, ``run_glm`` and ``compute_contrast``, are called here on blocks of voxels from a work file.
 """
 
+import os
+import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
+import torch
 from nibabel.affines import apply_affine
 from nilearn.glm import compute_contrast, fdr_threshold
 from nilearn.glm.first_level import run_glm
@@ -23,6 +25,7 @@ from adflow.imaging.grid import MNI_GRID
 from adflow.imaging.image import Image, load_image
 from adflow.imaging.resample import blur, regrid, resample
 from adflow.learning.vbm_design import Design
+from adflow.models.ahead import ahead
 
 GRID = MNI_GRID.with_spacing(2)
 FWHM_MM = 8.0
@@ -53,12 +56,15 @@ def fit_vbm(files: Sequence[Path], design: Design, work_dir: Path) -> list[Contr
     count, tests = int(brain.sum()), np.eye(design.matrix.shape[1])[: len(design.contrasts)]
     step = min(max(_BLOCK_VALUES // len(files), 1), count)
     z, tested = np.zeros((len(tests), count), np.float32), np.zeros(count, bool)
-    with h5py.File(work_dir / "smoothed.h5", "w", locking=False) as work:
-        stack = work.create_dataset("gm", (len(files), count), np.float32, chunks=(1, step))
-        for row, file in enumerate(tqdm(files, "Smoothing", unit="scan", disable=None, leave=False)):
-            stack[row] = smoothed(file).data[brain]
+    # A file without a name, which even a killed job does not leave behind.
+    with tempfile.TemporaryFile(dir=work_dir) as work:
+        images = ahead(smoothed, files, torch.get_num_threads())
+        for image in tqdm(images, "Smoothing", len(files), unit="scan", disable=None, leave=False):
+            work.write(image.data[brain].tobytes())
+        work.flush()
         for start in range(0, count, step):
-            block = stack[:, start : start + step]
+            offsets, size = 4 * (start + count * np.arange(len(files))), 4 * min(step, count - start)
+            block = np.array([np.frombuffer(os.pread(work.fileno(), size, at), np.float32) for at in offsets])
             kept = (block.mean(0) > LEAST_GM) & (np.ptp(block, axis=0) > 0)
             if kept.any():
                 fit = run_glm(block[:, kept].astype(float), design.matrix, noise_model="ols")

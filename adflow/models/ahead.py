@@ -15,6 +15,9 @@ _MOST_THREADS = 8
 def ahead(read: Callable[[Item], Value], items: Iterable[Item], threads: int) -> Iterator[Value]:
     """``map`` on threads. Unlike ``Executor.map`` it waits for its consumer, so memory stays bounded."""
     threads = min(threads, _MOST_THREADS)
+    if threads < 2:
+        yield from map(read, items)
+        return
     pending: deque[Future[Value]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for item in items:

@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
-from adflow.models.folder import CARD, MODEL, ModelInfo, model_names, read_model, resolve_trials
+from adflow.models.folder import CARD, MODEL, ModelInfo, model_names, read_trials
 from adflow.models.inputs import input_shape
-from adflow.models.network import build_network
+from adflow.models.network import outline_network
 from adflow.models.recipe import Recipe, load_recipe, recipe_names
+from adflow.models.trained import load_model
 
 
 def describe(name_or_path: str) -> str:
@@ -15,9 +16,11 @@ def describe(name_or_path: str) -> str:
     if not path.is_dir() and (is_recipe or path.suffix == ".toml"):
         recipe = load_recipe(name_or_path)
         return "\n".join([f"# Recipe {path.stem}", "", recipe.description, "", *_facts(recipe), ""])
-    trials = resolve_trials(name_or_path)
-    info, file = read_model(trials[0]), trials[0] / CARD
-    card = file.read_text(encoding="utf-8") if file.exists() else model_card(info)
+    trials = read_trials(name_or_path)
+    folder, info = next(iter(trials.items()))
+    load_model(folder)
+    file = folder / CARD
+    card = file.read_text(encoding="utf-8", errors="replace") if file.is_file() else model_card(info)
     total = info.recipe.split.trials
     return card + (
         f"\nThis is trial {info.trial} of {total}; {len(trials)} found here.\n" if total > 1 else ""
@@ -25,7 +28,7 @@ def describe(name_or_path: str) -> str:
 
 
 def count_parameters(architecture: str, recipe: Recipe) -> int:
-    network = build_network(architecture, recipe, max(len(recipe.cohort.classes), 2))
+    network = outline_network(architecture, recipe, max(len(recipe.cohort.classes), 2))
     return sum(parameter.numel() for parameter in network.parameters())
 
 

@@ -1,8 +1,11 @@
 """From a network's raw probabilities to calibrated ones, and to a class."""
 
-import numpy as np
+from typing import Annotated
 
-from adflow.models.recipe import Section
+import numpy as np
+from pydantic import Field
+
+from adflow.models.recipe import Positive, Section
 
 FLOOR = 1e-7
 """The smallest probability whose logarithm is taken."""
@@ -11,10 +14,10 @@ FLOOR = 1e-7
 class Decision(Section):
     """Calibration and threshold, both fitted on validation data."""
 
-    slope: float
+    slope: Positive
     offsets: tuple[float, ...]
     """Calibrated probabilities are the softmax of ``slope * log(p) + offsets``."""
-    threshold: float | None = None
+    threshold: Annotated[float, Field(ge=0, le=1)] | None = None
     """Of two classes, the second is chosen from this calibrated probability up."""
 
     def calibrate(self, probabilities: np.ndarray) -> np.ndarray:

@@ -3,10 +3,14 @@
 import hashlib
 import re
 from collections.abc import Iterable
+from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import ValidationError, model_validator
+import numpy as np
+from pydantic import Field, ValidationError, model_validator
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
 
 from adflow.data import DATA_DIR
 from adflow.errors import ModelError
@@ -18,6 +22,8 @@ BUNDLED = "oasis1"
 """The model that is used when none is named."""
 MODELS_DIR = DATA_DIR / "models"
 FORMAT_VERSION = 1
+_MOST_BYTES = 2**25
+"""Of ``model.json``: room for a million people."""
 
 DESCRIPTION = "model.json"
 CARD = "README.md"
@@ -42,9 +48,9 @@ class Score(Section):
 class ModelInfo(Section):
     """The content of ``model.json``."""
 
-    format_version: int
+    format_version: Annotated[int, Field(ge=1)]
     adflow_version: str
-    name: str
+    name: Annotated[str, Field(min_length=1)]
     trial: int
     classes: tuple[str, ...]
     engine: str | None
@@ -55,7 +61,7 @@ class ModelInfo(Section):
     age_range: tuple[float, float] | None
     decisions: dict[str, Decision]
     """For :data:`MODEL`, each network of an ensemble, and each baseline."""
-    performance: tuple[Score, ...]
+    performance: Annotated[tuple[Score, ...], Field(min_length=1)]
     scanners: tuple[str, ...]
     """The columns of the scanner baseline."""
     recipe: Recipe
@@ -67,16 +73,21 @@ class ModelInfo(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        decision = self.decisions.get(MODEL)
-        if len(self.classes) < 2 or decision is None or len(decision.offsets) != len(self.classes):
-            raise ValueError("the classes do not fit the calibration")
+        count, networks = len(self.classes), self.recipe.network.architectures
+        if len(set(map(bids_label, self.classes)) - {""}) < max(count, 2):
+            raise ValueError("it needs two or more classes, whose names differ in their letters or digits")
+        if not {MODEL, *(networks if len(networks) > 1 else ())} <= self.decisions.keys():
+            raise ValueError("a network has no calibration")
+        for decision in self.decisions.values():
+            if len(decision.offsets) != count or (decision.threshold is not None and count > 2):
+                raise ValueError("the classes do not fit the calibration")
         return self
 
     @property
     def covariates(self) -> tuple[str, ...]:
         return self.recipe.input.covariates
 
-    @property
+    @cached_property
     def seen(self) -> frozenset[str]:
         """Keys of the people whose scores would be optimistic."""
         return frozenset(self.trained_on + self.validated_on)
@@ -123,21 +134,78 @@ def resolve_model(name_or_dir: str | Path) -> Path:
 
 
 def read_model(folder: Path) -> ModelInfo:
-    """Read and check ``model.json``, and check that the weights are there."""
+    """Read and check ``model.json``, and that the weights are those it lists: once, until a file changes."""
+    files = [folder / DESCRIPTION, *sorted(folder.glob("*.safetensors"))]
+    states = [(file.name, file.stat()) for file in files if file.is_file()]
+    return _read_model(folder.resolve(), tuple((name, s.st_size, s.st_ctime_ns) for name, s in states))
+
+
+def read_trials(name_or_dir: str | Path) -> dict[Path, ModelInfo]:
+    """Each finished trial of a study, which must belong together."""
+    trials = {folder: read_model(folder) for folder in resolve_trials(name_or_dir)}
+    kinds = {(info.classes, info.recipe.input, info.dataset, info.engine) for info in trials.values()}
+    if len(kinds) > 1 or len({info.trial for info in trials.values()}) < len(trials):
+        raise ModelError(f"The folders in '{Path(name_or_dir).name}' are not different trials of one study.")
+    return trials
+
+
+def read_arrays(file: Path) -> dict[str, np.ndarray]:
+    """The content of one of a model's safetensors files."""
+    where = f"In '{file.parent.name}', {file.name}"
     try:
-        content = read_json(folder / DESCRIPTION)
-        version = content.get("format_version") if isinstance(content, dict) else None
-        if version != FORMAT_VERSION:
-            raise ValueError(f"its format_version is {version}, and this adflow reads {FORMAT_VERSION}")
-        info = ModelInfo.model_validate(content)
-    except (OSError, ValueError) as error:
+        arrays = load_file(file)
+    except (OSError, SafetensorError, TypeError):
+        raise ModelError(f"{where} is missing or damaged, or is not a safetensors file.") from None
+    if not all(np.isfinite(array).all() for array in arrays.values()):
+        raise ModelError(f"{where} holds weights that are not numbers (NaN or infinite).")
+    return arrays
+
+
+def digest(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+@lru_cache(maxsize=64)
+def _read_model(folder: Path, state: object) -> ModelInfo:
+    try:
+        info = _description(folder / DESCRIPTION)
+    except (OSError, ValueError, RecursionError) as error:
         cause = (
             first_problem(error) if isinstance(error, ValidationError) else getattr(error, "strerror", error)
         )
         raise ModelError(f"The {DESCRIPTION} of '{folder.name}' cannot be used: {cause}.") from None
-    if missing := [name for name in weights_names(info.recipe) if not (folder / name).is_file()]:
-        raise ModelError(f"The model '{info.name}' lacks its weights file {missing[0]}.")
+    for name in weights_names(info.recipe):
+        _check_weights(folder / name, info)
     return info
+
+
+def _check_weights(file: Path, info: ModelInfo) -> None:
+    if not file.is_file():
+        raise ModelError(f"The model '{file.parent.name}' lacks its weights file {file.name}.")
+    where = f"In '{file.parent.name}', {file.name}"
+    if (found := digest(file)) != info.weights.get(file.name):
+        other = next((name for name, known in info.weights.items() if known == found), None)
+        cause = f"holds the weights of {other}" if other else "is damaged, or is another model's"
+        raise ModelError(f"{where} {cause}: its SHA-256 is not that in {DESCRIPTION}.")
+    read_arrays(file)
+
+
+def _description(file: Path) -> ModelInfo:
+    if file.stat().st_size > _MOST_BYTES:
+        raise ValueError(f"it is larger than {_MOST_BYTES // 2**20} MB")
+    try:
+        content = read_json(file)
+    except ValueError as error:
+        raise ValueError(f"it is not JSON ({error})") from None
+    version = content.get("format_version") if isinstance(content, dict) else None
+    if not isinstance(version, int):
+        raise ValueError("it has no format_version, so adflow did not write it")
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"its format_version is {version}, and this adflow reads {FORMAT_VERSION}. Upgrade adflow"
+        )
+    return ModelInfo.model_validate(content)
 
 
 def check_engine(info: ModelInfo, engine: str | None) -> None:

@@ -89,6 +89,25 @@ def build_network(architecture: str, recipe: Recipe, classes: int) -> Network:
     return module.Architecture(Dimensions(shape, covariates, classes, recipe.network.dropout))
 
 
+def outline_network(architecture: str, recipe: Recipe, classes: int) -> Network:
+    """A network whose tensors have their shapes, but take no memory."""
+    with torch.device("meta"):
+        return build_network(architecture, recipe, classes)
+
+
+def load_network(architecture: str, recipe: Recipe, classes: int, file: Path) -> Network:
+    """A trained network. It takes no more memory than the file's size accounts for."""
+    network = outline_network(architecture, recipe, classes)
+    outlines = network.state_dict()
+    if sum(tensor.nbytes for tensor in outlines.values()) > file.stat().st_size:
+        raise ModelError(f"{file.name} is too small for the network and input that its model describes.")
+    # Module.to_empty would spend half a second importing SymPy.
+    empty = {name: torch.empty_strided(t.shape, t.stride(), dtype=t.dtype) for name, t in outlines.items()}
+    network.load_state_dict(empty, assign=True)
+    load_weights(network, file)
+    return network
+
+
 def load_weights(network: Network, file: Path, except_for: str | None = None) -> None:
     """Fill the network from a safetensors file. The layer named ``except_for`` is left as it is."""
     try:

@@ -1,21 +1,30 @@
 """Classifying scans from their derivatives."""
 
+import logging
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 from tqdm import tqdm
 
 from adflow.bids.labels import Labels, demographics
 from adflow.bids.names import Scan
 from adflow.errors import DatasetError
+from adflow.models.ahead import ahead
 from adflow.models.folder import MODEL, ModelInfo, check_engine, check_models, resolve_model
 from adflow.models.inputs import InputError, encode_covariates, prepare_input
 from adflow.models.saliency import saliency_paths, write_saliency
 from adflow.models.source import Source
-from adflow.models.trained import VOTE, cached_model
+from adflow.models.trained import VOTE, Trained, cached_model, load_model
+
+log = logging.getLogger(__name__)
+
+Person = tuple[Scan, float | None, str | None]
+"""A scan, with the age and sex."""
+Input = tuple[Tensor, Tensor]
 
 AGE_MARGIN = 5.0
 """Years beyond its training ages for which a model that reads age still answers."""
@@ -37,8 +46,27 @@ def classify_scan(
     ``in_training`` says whether the model was trained or validated on this person.
     """
     source, model = Source.open(root), cached_model(model_dir, device)
+    check_engine(model.info, source.engine)
+    (given,) = model_inputs(source, model.info, [(scan, age, sex)])
+    return _row(source, scan, model, given, saliency)
+
+
+def model_inputs(source: Source, info: ModelInfo, scans: Sequence[Person]) -> Iterator[Input | InputError]:
+    """:func:`model_input` for each scan, or its error. The next scans are read on the other cores."""
+
+    def read(person: Person) -> Input | InputError:
+        try:
+            return model_input(source, person[0], info, *person[1:])
+        except InputError as error:
+            return error
+
+    return ahead(read, scans, min(torch.get_num_threads(), len(scans)))
+
+
+def _row(
+    source: Source, scan: Scan, model: Trained, given: Input | InputError, saliency: bool
+) -> dict[str, Any]:
     info = model.info
-    check_engine(info, source.engine)
     columns = [f"p_{name}" for name in info.classes]
     row: dict[str, Any] = {"model": info.name, "status": "ok"} | dict.fromkeys(
         ["predicted", *columns, "spread"]
@@ -46,8 +74,9 @@ def classify_scan(
     row["in_training"] = "yes" if source.person_key(scan) in info.seen else "no"
     maps = saliency_paths(source, scan, info)
     try:
-        volume, covariates = model_input(source, scan, info, age, sex)
-        members = model.probabilities(volume, covariates)
+        if isinstance(given, InputError):
+            raise given
+        members = model.probabilities(*given)
     except InputError as error:
         for stale in maps if saliency else ():
             stale.unlink(missing_ok=True)
@@ -60,13 +89,11 @@ def classify_scan(
     if VOTE in outcomes:
         row[VOTE] = info.classes[outcomes[VOTE][1]]
     if saliency:
-        write_saliency(model, volume, covariates, maps)
+        write_saliency(model, *given, maps)
     return row
 
 
-def model_input(
-    source: Source, scan: Scan, info: ModelInfo, age: float | None, sex: str | None
-) -> tuple[Tensor, Tensor]:
+def model_input(source: Source, scan: Scan, info: ModelInfo, age: float | None, sex: str | None) -> Input:
     """A trained model's volume and covariates, or an :class:`InputError` that says why there are none."""
     if source.failed_qc(scan):
         raise InputError("failed_qc")
@@ -91,13 +118,14 @@ def predict_dataset(
     source, folders = Source.open(root), [resolve_model(model) for model in models]
     infos = check_models(folders, source.engine)
     scans = sorted({scan for info in infos for scan in source.scans(info.recipe.input)})
-    table = Labels(labels or root, scans) if labels or any(info.covariates for info in infos) else None
-    rows = []
+    table = Labels(labels or root, scans, root) if labels or any(info.covariates for info in infos) else None
+    for line in table.unmatched() if table else ():
+        log.info(line)
+    people, rows = [(scan, *demographics(table.row(scan) if table else {})) for scan in scans], []
     for folder, info in zip(folders, infos, strict=True):
-        for scan in tqdm(scans, desc=info.name, unit="scan", disable=None):
-            age, sex = demographics(table.row(scan) if table else {})
-            row = classify_scan(root, scan, folder, age=age, sex=sex, device=device, saliency=saliency)
-            rows.append(scan.columns | row)
+        model, inputs = load_model(folder, device), model_inputs(source, info, people)
+        for scan, given in zip(tqdm(scans, desc=info.name, unit="scan", disable=None), inputs, strict=True):
+            rows.append(scan.columns | _row(source, scan, model, given, saliency))
     return sorted(rows, key=lambda row: row["scan"])
 
 

@@ -1,5 +1,6 @@
 """Recipes: everything that defines a study, read from TOML. Importing this does not import torch."""
 
+import math
 import pkgutil
 import tomllib
 from collections.abc import Mapping
@@ -12,8 +13,13 @@ from adflow.data import DATA_DIR
 from adflow.errors import ModelError
 
 RECIPES_DIR = DATA_DIR / "recipes"
+_MOST_VALUES = 2**27
+"""In one scan's input: three channels of a whole brain at 0.5 mm."""
 
 Count = Annotated[int, Field(ge=1)]
+Millimetres = Annotated[int, Field(ge=1, le=512)]
+Spacing = Annotated[float, Field(ge=0.5, le=512)]
+Repeats = Annotated[int, Field(ge=1, le=1000)]
 Positive = Annotated[float, Field(gt=0)]
 Amount = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
@@ -30,11 +36,19 @@ class InputSpec(Section):
     files: Annotated[tuple[Derivative, ...], Field(min_length=1)]
     """A channel each: what follows the scan's name. ``{template}`` is the engine's template space."""
     origin: tuple[float, float, float]
-    size: tuple[Count, Count, Count]
+    size: tuple[Millimetres, Millimetres, Millimetres]
     """The box that is read: its first 1 mm voxel in RAS coordinates, and its size in mm."""
-    spacing: Positive | tuple[Positive, Positive, Positive] = 1.0
+    spacing: Spacing | tuple[Spacing, Spacing, Spacing] = 1.0
     scaling: Literal["none", "robust", "slice-minmax"] = "none"
     covariates: tuple[Literal["age", "sex"], ...] = ()
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        steps = self.spacing if isinstance(self.spacing, tuple) else (self.spacing,) * 3
+        values = len(self.files) * math.prod(math.ceil(n / s) for n, s in zip(self.size, steps, strict=True))
+        if values > _MOST_VALUES:
+            raise ValueError(f"a scan would have {values:,} values, and the limit is {_MOST_VALUES:,}")
+        return self
 
     @property
     def reads_tissues(self) -> bool:
@@ -70,10 +84,10 @@ class CohortSpec(Section):
 
 class SplitSpec(Section):
     test: Fraction = 0.2
-    folds: Count = 5
+    folds: Repeats = 5
     validation: Annotated[float, Field(gt=0, lt=1)] = 0.15
     """With one fold, the share of the whole cohort that validates."""
-    trials: Count = 1
+    trials: Repeats = 1
     rotate_test: bool = False
     """Cross-validation: each run of 1 / ``test`` trials tests every person once."""
 

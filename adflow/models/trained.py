@@ -12,7 +12,7 @@ from adflow.imaging.sampling import resolve_device
 from adflow.models.decision import vote
 from adflow.models.folder import MODEL, ModelInfo, fingerprint, read_model, weights_name
 from adflow.models.inputs import InputError
-from adflow.models.network import Network, build_network, load_weights
+from adflow.models.network import Network, load_network
 
 VOTE = "vote"
 
@@ -62,8 +62,7 @@ def load_model(folder: Path, device: str = "cpu") -> Trained:
     networks: dict[str, list[Network]] = {}
     for name in info.recipe.network.architectures:
         for fold in range(1, info.recipe.split.folds + 1):
-            network = build_network(name, info.recipe, len(info.classes))
-            load_weights(network, folder / weights_name(name, fold))
+            network = load_network(name, info.recipe, len(info.classes), folder / weights_name(name, fold))
             networks.setdefault(name, []).append(network.frozen().to(target))
     return Trained(info, networks, target)
 

@@ -1,6 +1,5 @@
 """The group level: tables, a page and, for a named label, voxel-based morphometry."""
 
-import tempfile
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +12,7 @@ from adflow.bids.names import Scan
 from adflow.bids.raw import SCANNER_COLUMNS, find_t1w, scan_of
 from adflow.bids.tables import Row, column_key
 from adflow.errors import DatasetError
+from adflow.files import remove_partials
 from adflow.learning.vbm_design import build_design, group_labels
 from adflow.reports.group import PAGE, Group, write_group
 from adflow.reports.group_tables import read_scanner
@@ -48,6 +48,7 @@ def run_group(settings: Settings) -> list[Result]:
     if settings.dry_run:
         print("".join(f"{r.scan.name}: {r.verdict}\n" for r in results) + "Dry run: nothing was written.")
         return results
+    remove_partials(settings.out_dir, lambda name: name.startswith("group"))
     morphometry, failure = None, None
     try:
         morphometry = _morphometry(settings, results, cells, label) if label else None
@@ -73,15 +74,21 @@ def _gather(settings: Settings) -> tuple[list[Result], list[str]]:
     refused = {scan_of(Path(name)): cause for name, cause in found.refused.items()}
     results += [Result(scan, ERROR, cause) for scan, cause in refused.items()]
     notices = [f"No matching T1w: {', '.join(found.without_t1w)}."] if found.without_t1w else []
-    selection = settings.selection
-    if selection.participants or selection.sessions or selection.filter_file:
+    if _is_selection(settings):
         notices.append("The group files now describe only the selected scans, not the whole dataset.")
     return sorted(results, key=lambda result: result.scan), notices
 
 
+def _is_selection(settings: Settings) -> bool:
+    selection = settings.selection
+    return bool(selection.participants or selection.sessions or selection.filter_file)
+
+
 def _read_cells(settings: Settings, results: Sequence[Result], label: str) -> dict[Scan, Row]:
     """What the tables, and for a contrast the derivatives, say of each scan; a person's earliest first."""
-    table = Labels(settings.labels or settings.bids_dir, [result.scan for result in results])
+    table = Labels(settings.labels or settings.bids_dir, [r.scan for r in results], settings.bids_dir)
+    if table.columns and not _is_selection(settings):
+        print("".join(f"{line}\n" for line in table.unmatched()), end="")
     named = [label, *map(column_key, settings.covariates)] if label else []
     if absent := [name for name in named if name not in {*table.columns, *SCANNER_COLUMNS, ICV}]:
         raise DatasetError(
@@ -111,8 +118,7 @@ def _morphometry(
         design.left_out["failed, or without a grey matter map"] = unusable
     if settings.work_dir:
         settings.work_dir.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="vbm-", dir=settings.work_dir) as work:
-        return write_morphometry(out_dir, design, ending, Path(work))
+    return write_morphometry(out_dir, design, ending, settings.work_dir or out_dir)
 
 
 def _summary(results: Sequence[Result], outlying: int, morphometry: "Morphometry | None") -> list[str]:

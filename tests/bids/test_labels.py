@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from adflow.bids import tables
 from adflow.bids.labels import Labels, age_and_sex
 from adflow.bids.names import Scan
 from adflow.errors import DatasetError
@@ -22,6 +23,8 @@ def write(root, name, text):
         CLEAN,
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\t", ","),
+        CLEAN.replace("\n", "\r"),
+        CLEAN + CLEAN,
         CLEAN.replace("\t", ";").replace("74.5", "74,5"),
         CLEAN.replace("\t", " \t ").replace("n/a", ""),
         "Memory clinic, 2024\n\n" + CLEAN.replace("\n", "\n\t\t\t\n"),
@@ -131,7 +134,7 @@ def test_a_session_without_its_own_age_is_dated_by_its_name(tmp_path):
 
 def test_rows_without_scans_and_scans_without_rows_are_known(tmp_path):
     labels = Labels(write(tmp_path, "labels.tsv", CLEAN), [Scan("sub-7"), Scan("sub-07")])
-    assert labels.without_scans == ["sub-007"]
+    assert labels.unmatched() == ["Scans without a row: 1 (sub-07).", "Rows without a scan: 1 (sub-007)."]
     assert [labels.has_row(Scan(name)) for name in ("sub-7", "sub-07")] == [True, False]
 
 
@@ -147,3 +150,40 @@ def test_baseline_columns_do_not_describe_a_later_visit(tmp_path):
     scan = Scan("sub-01_ses-M096")
     row = Labels(tmp_path / "visits.csv", [scan]).row(scan)
     assert (row.get("age"), row.get("diagnosis")) == (None, None)
+
+
+def test_sessions_win_over_a_participants_table_that_lists_sessions(tmp_path):
+    write(tmp_path, "participants.tsv", "participant_id\tsession_id\tage\tdiagnosis\n007\t1\t70\tCN\n")
+    write(tmp_path, "sub-007/sub-007_sessions.tsv", "session_id\tdiagnosis\nses-1\tMCI\n")
+    assert visit(tmp_path, "1") == (70, None, "MCI")
+
+
+def test_a_follow_up_is_no_baseline_because_the_baseline_was_not_selected(tmp_path):
+    for session in ("1", "2"):
+        (tmp_path / f"bids/sub-007/ses-{session}").mkdir(parents=True)
+    scan = Scan("sub-007_ses-2")
+    row = Labels(write(tmp_path, "labels.tsv", CLEAN), [scan], tmp_path / "bids").row(scan)
+    assert row == {"age": None, "sex": "F"}
+
+
+@pytest.mark.parametrize("name", ["participants.tsv", "participants.json", "sub-7/sub-7_sessions.tsv"])
+def test_a_table_that_was_not_fetched_is_not_taken_for_absent(tmp_path, name):
+    write(tmp_path, "participants.tsv", CLEAN)
+    write(tmp_path, name, "").unlink()
+    (tmp_path / name).symlink_to("annex")
+    with pytest.raises(DatasetError, match="datalad get"):
+        age_and_sex(tmp_path, Scan("sub-7"))
+
+
+def test_a_table_is_parsed_once_until_it_or_its_sidecar_changes(tmp_path, monkeypatch):
+    parsed, records = [], tables._records
+    monkeypatch.setattr(tables, "_records", lambda *given: parsed.append(given[2]) or records(*given))
+    write(tmp_path, "participants.tsv", "participant_id\tage\n" + "".join(f"{n}\t60\n" for n in range(20)))
+    for number in range(20):
+        write(tmp_path, f"sub-{number}/sub-{number}_sessions.tsv", "session_id\tsex\n1\tF\n")
+        assert age_and_sex(tmp_path, Scan(f"sub-{number}")) == (60, "F")
+    assert parsed.count("participants.tsv") == 1
+    write(tmp_path, "participants.tsv", "participant_id\tage\n7\t72\n")
+    assert age_and_sex(tmp_path, Scan("sub-7"))[0] == 72
+    write(tmp_path, "participants.json", json.dumps({"age": {"Units": "months"}}))
+    assert age_and_sex(tmp_path, Scan("sub-7"))[0] == 6

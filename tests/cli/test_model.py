@@ -20,12 +20,13 @@ def test_imports_stay_light(module, heavy):
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
 
 
-def test_predict_writes_a_row_for_every_scan(tmp_path, capsys):
+def test_predict_writes_a_row_for_every_scan(tmp_path, capsys, caplog):
     root, table = make_dataset(tmp_path / "l'hôpital 1"), tmp_path / "predictions.tsv"
     model = train(root, tmp_path / "model", "--set", 'input.covariates=["age"]', "training.epochs=1")
     labels = (root / "participants.tsv").rename(tmp_path / "labels.tsv")
     add_scan(root, "sub-new_ses-1", "AD")
     assert run("predict", root, table, "--model", model, "--labels", labels) == 0
+    assert "Scans without a row: 1 (sub-new_ses-1)." in caplog.messages
     rows = read_tsv(table)
     assert list(rows[0])[:8] == [
         "participant_id",

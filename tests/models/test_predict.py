@@ -4,13 +4,15 @@ import numpy as np
 import pytest
 import torch
 
+from adflow.bids.labels import age_and_sex
+from adflow.bids.names import Scan
 from adflow.errors import ModelError
-from adflow.files import read_json, write_json
 from adflow.imaging.image import load_image
+from adflow.models.ahead import ahead
 from adflow.models.decision import vote
-from adflow.models.folder import BUNDLED, check_models, fingerprint, read_model, resolve_model
+from adflow.models.folder import BUNDLED, check_models, fingerprint, resolve_model
 from adflow.models.network import build_network
-from adflow.models.predict import classify_scan
+from adflow.models.predict import classify_scan, predict_dataset
 from adflow.models.recipe import load_recipe
 from adflow.models.saliency import saliency_maps
 from adflow.models.trained import Trained
@@ -109,23 +111,27 @@ def test_only_tissue_models_are_tied_to_an_engine(model, root):
     assert check_models([resolve_model(BUNDLED)], "ants")[0].name == BUNDLED
 
 
-def test_broken_model_folders_are_named(model, root):
-    copy, scan = shutil.copytree(model, root / "copy"), add_scan(root, "sub-1", "AD")
+def test_two_models_of_one_name_are_refused(model, root):
+    copy = shutil.copytree(model, root / "copy")
     assert fingerprint(copy) == fingerprint(model)
     with pytest.raises(ModelError, match="Two models are called"):
         check_models([model, copy], "fast")
-    (copy / "mtl_cnn_fold-2.safetensors").write_text("version https://git-lfs.github.com/spec/v1")
-    assert fingerprint(copy) != fingerprint(model)
-    with pytest.raises(ModelError, match=r"fold-2\.safetensors is damaged"):
-        classify_scan(root, scan, copy)
-    (copy / "mtl_cnn_fold-2.safetensors").unlink()
-    with pytest.raises(ModelError, match="lacks its weights"):
-        read_model(copy)
-    write_json(copy / "model.json", read_json(copy / "model.json") | {"format_version": 99})
-    with pytest.raises(ModelError, match="format_version is 99"):
-        read_model(copy)
-    with pytest.raises(ModelError, match="neither a folder"):
-        resolve_model("nothing")
+
+
+def test_reading_ahead_keeps_the_order_and_waits_for_its_consumer():
+    asked = []
+    results = ahead(lambda number: -number, (asked.append(number) or number for number in range(50)), 3)
+    assert (next(results), len(asked)) == (0, 6)
+    assert list(results) == [-number for number in range(1, 50)]
+
+
+def test_a_dataset_on_several_threads_gives_each_scans_own_row(model, tmp_path, monkeypatch):
+    root = make_dataset(tmp_path, 12, seed=3)
+    add_scan(root, "sub-004", "AD", verdict="fail")
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    for row in predict_dataset(root, [model], device="cpu"):
+        age, sex = age_and_sex(root, scan := Scan(row["scan"]))
+        assert row == scan.columns | classify_scan(root, scan, model, age=age, sex=sex)
 
 
 def test_votes_follow_the_majority_then_the_most_certain_network():

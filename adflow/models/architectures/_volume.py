@@ -29,7 +29,7 @@ class VolumeNetwork(Network):
         for before, after in itertools.pairwise(widths):
             self.dense.extend([nn.Linear(before, after), nn.ReLU(True), nn.Dropout(size.dropout)])
         for layer in self.modules():
-            if isinstance(layer, nn.Conv3d | nn.Linear) and layer.bias is not None:
+            if isinstance(layer, nn.Conv3d | nn.Linear) and layer.bias is not None and not layer.bias.is_meta:
                 # He's initialisation: nothing else keeps the signal alive in networks without normalisation.
                 nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
                 nn.init.zeros_(layer.bias)

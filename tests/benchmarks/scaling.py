@@ -1,0 +1,82 @@
+"""Time ``group``, ``predict`` and ``evaluate`` as whole commands, on a study and on one ten times its size.
+
+    python -m tests.benchmarks.scaling [--scans N] [--parts group morphometry predict evaluate]
+
+The studies are hard links to the demo scan's 1 mm derivatives, with random labels. The model is the
+bundled one.
+"""
+
+import argparse
+import subprocess
+import tempfile
+from pathlib import Path
+
+from adflow.bids import names
+from adflow.imaging.image import load_image, save_image
+from adflow.models.folder import BUNDLED
+from tests.benchmarks.networks import print_table
+from tests.benchmarks.speed import measure
+from tests.datasets import BIN, DEMO
+from tests.reports.synthetic import MODULATED, Study
+
+ENDINGS = (
+    names.QC,
+    names.PREDICTIONS,
+    names.REGION_VOLUMES,
+    names.AFFINE_T1W,
+    names.sidecar(names.PREPROC_T1W),
+    *(names.tissue_map(tissue, names.MNI) for tissue in names.TISSUES),
+)
+COMMANDS = {
+    "group": "adflow {bids} {out} group",
+    "morphometry": "adflow {bids} {out} group --label-column diagnosis",
+    "predict": "adflow-model predict {out} {folder}/predictions.tsv",
+    "evaluate": f"adflow-model evaluate {{out}} {{folder}}/evaluation --model {BUNDLED} --labels {{bids}}",
+}
+
+
+def enlarge(demo, folder, count):
+    """A study of ``count`` people. Half have less grey matter, so that morphometry has something to fit."""
+    study, (original,), people = Study(folder), names.scans_with(demo, names.QC), []
+    grey = load_image(original.path(demo, MODULATED))
+    maps = [original.path(demo, MODULATED), folder / "thinner.nii.gz"]
+    save_image(grey.with_data(0.9 * grey.data), maps[1], "uint8")
+    for number in range(count):
+        scan = study.add_raw(f"sub-{number:05}")
+        (study.out / scan.folder).mkdir(parents=True)
+        for ending in ENDINGS:
+            scan.path(study.out, ending).hardlink_to(original.path(demo, ending))
+        scan.path(study.out, MODULATED).hardlink_to(maps[number % 2])
+        cells = {"sex": study.random.choice(["M", "F"]), "diagnosis": study.random.choice(["CN", "AD"])}
+        people.append({"participant_id": scan.name, "age": study.random.uniform(60, 90), **cells})
+    study.write_participants(people)
+    return {"folder": folder, "bids": study.bids, "out": study.out}
+
+
+def scaling_rows(scans=100, parts=tuple(COMMANDS)):
+    with tempfile.TemporaryDirectory() as temporary:
+        demo, sizes = Path(temporary, "demo"), (scans, 10 * scans)
+        subprocess.run([BIN / "adflow", DEMO, demo, "participant"], check=True, capture_output=True)
+        studies = [enlarge(demo, Path(temporary, str(size)), size) for size in sizes]
+        for part in parts:
+            program, *words = COMMANDS[part].split()
+            commands = ([BIN / program, *(word.format(**paths) for word in words)] for paths in studies)
+            seconds, memory = zip(*map(measure, commands), strict=True)
+            yield {
+                "Command": part,
+                "Scans": f"{sizes[0]:,} and {sizes[1]:,}",
+                "Seconds": f"{seconds[0]:.1f} and {seconds[1]:.1f}",
+                "ms a further scan": f"{1000 * (seconds[1] - seconds[0]) / (sizes[1] - sizes[0]):.1f}",
+                "Peak GB": f"{memory[0]:.2f} and {memory[1]:.2f}",
+            }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--scans", type=int, default=100, help="in the smaller study")
+    parser.add_argument("--parts", nargs="+", choices=COMMANDS, default=list(COMMANDS))
+    print_table(scaling_rows(**vars(parser.parse_args())))
+
+
+if __name__ == "__main__":
+    main()
