@@ -1,0 +1,89 @@
+"""The fast forms of filtering, sampling and reordering, against the plain ones."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import ndimage
+
+from adflow.imaging.image import reorder
+from adflow.imaging.sampling import (
+    AxisMatrix,
+    Voxels,
+    as_tensor,
+    gaussian_matrix,
+    gradient,
+    lattice,
+    sample,
+    separable,
+    voxel_to_unit,
+)
+from adflow.imaging.threads import each, repeatable_threads
+
+shapes = st.tuples(*[st.integers(30, 70)] * 3)
+"""On both sides of the size from which work is divided."""
+
+
+def noise(*shape):
+    return np.random.default_rng(0).random(shape, np.float32)
+
+
+@pytest.fixture
+def three_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(3)
+    yield
+    torch.set_num_threads(before)
+
+
+@given(shapes, st.floats(0, 5), st.integers(1, 3))
+def test_skipping_zeros_leaves_the_product_as_it_is(shape, sigma, stride):
+    data, matrices = noise(2, *shape), [gaussian_matrix(size, sigma)[::stride] for size in shape]
+    expected = np.einsum("cxyz,ix,jy,kz->cijk", data, *matrices, optimize=True)
+    np.testing.assert_allclose(
+        separable(as_tensor(data), list(map(AxisMatrix, matrices))), expected, atol=1e-5
+    )
+
+
+@given(shapes)
+def test_sampling_in_parts_equals_scipy(shape):
+    data, matrix = noise(20, 21, 22), np.diag([0.25, 0.25, 0.25, 1])
+    (values,) = sample(as_tensor(data)[None], lattice(shape, voxel_to_unit(data.shape) @ matrix))
+    expected = ndimage.affine_transform(data, matrix, output_shape=shape, order=1)
+    np.testing.assert_allclose(values, expected, atol=1e-4)
+
+
+def test_the_gradient_equals_numpy():
+    data = noise(3, 5, 6, 2)
+    np.testing.assert_allclose(gradient(as_tensor(data)), np.gradient(data, axis=(1, 2, 3)), atol=1e-6)
+
+
+@given(shapes, st.permutations(range(4)))
+def test_reordering_keeps_every_voxel_in_its_place(shape, order):
+    data = noise(2, *shape).transpose(order)
+    ordered = reorder(data, float)
+    assert ordered.flags.c_contiguous
+    np.testing.assert_array_equal(ordered, data)
+
+
+def test_voxels_go_back_where_they_came_from():
+    data = noise(2, 4, 5, 6)
+    voxels = Voxels(np.asfortranarray(data[0] > 0.5))
+    np.testing.assert_array_equal(voxels.put(voxels.take(as_tensor(data))), data * (data[0] > 0.5))
+
+
+@pytest.mark.usefixtures("three_threads")
+def test_nested_tasks_finish_in_order_on_one_thread_each():
+    with repeatable_threads():
+        results = each(lambda i: each(lambda j: (i, j, torch.get_num_threads()), range(5)), range(5))
+    assert results == [[(i, j, 1) for j in range(5)] for i in range(5)]
+    assert torch.get_num_threads() == 3
+
+
+@pytest.mark.usefixtures("three_threads")
+@pytest.mark.parametrize("divisors", [(0, 1, 1), (1, 1, 0)])
+def test_a_task_that_fails_raises_in_the_caller(divisors):
+    with pytest.raises(ZeroDivisionError), repeatable_threads():
+        each(lambda divisor: 1 / divisor, divisors)
+    assert torch.get_num_threads() == 3
