@@ -20,6 +20,10 @@ def atomic(path: Path) -> Iterator[Path]:
     try:
         yield partial
         partial.replace(path)
+    except OSError as error:
+        if error.errno and not error.filename:  # which of the disks is full
+            error.filename = str(path)
+        raise
     finally:
         partial.unlink(missing_ok=True)
 

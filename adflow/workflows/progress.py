@@ -33,13 +33,14 @@ def _own_names() -> re.Pattern[str]:
 
 class _Bar(tqdm):
     _lock = threading.RLock()  # tqdm's own is a file in /dev/shm
+    monitor_interval = 0
 
 
 class Progress:
     def __init__(self, log_file: Path) -> None:
         self._total, self._done, self._log_file = 0, 0, log_file
         self._lock, self._begun = threading.Lock(), threading.Event()
-        self._bar = _Bar(unit="scan", disable=None, leave=False, file=sys.stdout)
+        self._bar = _Bar(unit="scan", miniters=1, disable=None, leave=False, file=sys.stdout)
 
     def begin(self, total: int, text: str) -> None:
         self._total = total

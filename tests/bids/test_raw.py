@@ -96,6 +96,15 @@ def test_files_whose_results_would_collide_are_refused(tmp_path):
     assert sorted(result.refused) == ["sub-01_T1w.nii", "sub-01_T1w.nii.gz", "sub-03_T1w.nii"]
 
 
+def test_faults_elsewhere_stop_nothing_and_sessions_may_be_mixed(tmp_path):
+    mixed = ["sub-01/anat/sub-01_T1w.nii", "sub-01/ses-2/anat/sub-01_ses-2_rec-norm_T1w.nii"]
+    touch(tmp_path, [*mixed, "sub-02/anat", "sub-03", "sub-01/ses-3.tsv"])
+    (tmp_path / "sub-04").symlink_to("gone")
+    (tmp_path / "sub-05").symlink_to("sub-05")
+    assert found(tmp_path) == mixed
+    assert found(tmp_path, sessions=["2"]) == mixed[1:]
+
+
 def test_scanner_fields_are_inherited_and_nothing_else_is_taken(tmp_path):
     touch(tmp_path, SCANS)
     for name, content in {

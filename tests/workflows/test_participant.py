@@ -1,16 +1,12 @@
 """The participant level over a dataset: bad files, resuming, and what it refuses."""
 
-import getpass
-import gzip
 import os
-import re
 import shutil
 import signal
-import socket
 import subprocess
-import sys
 import time
 
+import psutil
 import pytest
 
 from adflow.bids import names
@@ -26,7 +22,9 @@ from adflow.reports.results import read_result
 from adflow.workflows.progress import shareable
 from adflow.workflows.resources import allocated_cores, allocated_gb, count_workers
 from adflow.workflows.worker import Worker
+from tests.cluster_node import worker_of
 from tests.datasets import BIN, Result, adflow, demo_head, make_dataset
+from tests.privacy import leaks
 
 GOOD = "sub-01"
 
@@ -51,8 +49,8 @@ def finished(first_run, tmp_path):
     return Result(bids, bids / "derivatives/adflow", Scan(GOOD))
 
 
-def again(result, *options):
-    return adflow(result.bids, result.out, "participant", "--participant_label", "01", *options)
+def again(result, *options, **how):
+    return adflow(result.bids, result.out, "participant", "--participant_label", "01", *options, **how)
 
 
 def stamps(result):
@@ -85,25 +83,17 @@ def test_the_same_input_gives_the_same_bytes(first_run):
         assert file.read_bytes() == twin.read_bytes(), file.name
 
 
-def test_no_output_names_a_path_a_user_or_a_host(first_run):
-    _, result = first_run
-    private = ["l'étude", str(result.bids.parents[1]), sys.prefix]
-    names_of_ours = re.compile(
-        rf"(?<![\w:-])({re.escape(getpass.getuser())}|{re.escape(socket.gethostname())})\b"
-    )
-    for file in filter(os.path.isfile, result.out.rglob("*")):
-        content = gzip.decompress(file.read_bytes()) if file.suffix == ".gz" else file.read_bytes()
-        assert [text for text in private if text.encode() in content] == [], file.name
-        if file.suffix != ".h5":
-            text = (content[:352] if file.suffix == ".gz" else content).decode("latin-1")
-            assert not names_of_ours.search(re.sub(r"base64,[\w+/=]+", "", text)), file.name
+def test_no_output_names_a_path(first_run):
+    assert leaks(first_run[1].out) == []
 
 
 def test_a_finished_scan_is_skipped_even_after_a_move(finished):
     before = stamps(finished)
-    done = again(finished)
+    done = again(finished, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
     assert (done.returncode, stamps(finished)) == (0, before)
     assert "already done" in done.stdout
+    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert imported & {"adflow.workflows.resume", "torch", "nipype", "bids"} == {"adflow.workflows.resume"}
 
 
 def test_a_missing_prediction_reruns_only_the_prediction(finished):
@@ -151,6 +141,12 @@ def test_a_killed_worker_is_an_error_and_is_replaced():
         with pytest.raises(ScanError, match="killed"):
             worker.call(signal.raise_signal, signal.SIGKILL)
         assert worker.call(abs, -2) == 2
+        with pytest.raises(ScanError, match="an unexpected ValueError"):
+            worker.call(int, "x")
+        idle = worker.call(os.getpid)
+        os.kill(idle, signal.SIGKILL)
+        os.waitid(os.P_PID, idle, os.WEXITED | os.WNOWAIT)
+        assert worker.call(os.getpid) != idle
     finally:
         worker.close()
 
@@ -170,6 +166,9 @@ def test_resources_follow_the_allocation(monkeypatch):
 def test_logs_keep_file_names_but_not_folders():
     text = '1/2 of sub-01/anat (n/a)\nNo space: "/home/l\'an 2/c.nii"\nin /srv/x/y.h5'
     assert shareable(text) == '1/2 of sub-01/anat (n/a)\nNo space: "c.nii"\nin y.h5'
+    assert shareable("denied: '/scratch/ann lee'\n[/home/ann.lee/x.json/a]\n/ann") == "denied: '\n[\n"
+    host = os.uname().nodename
+    assert shareable(f"no licence on {host} for sub-{host}") == f"no licence on ... for sub-{host}"
 
 
 def test_a_nipype_plugin_runs_the_graph(finished, tmp_path):
@@ -191,6 +190,21 @@ def test_a_terminated_run_leaves_no_work_files_and_no_error(finished, tmp_path):
         process.terminate()
     assert (process.returncode, list(work.iterdir()), stamps(finished)) == (130, [], before)
     assert not error_note(finished.out, finished.scan).exists()
+
+
+def test_a_killed_worker_ends_its_scan_by_name_and_the_next_scan_is_done(finished, tmp_path):
+    work, later = tmp_path / "work", Scan("sub-02").path(finished.out, names.PREDICTIONS)
+    for table in (finished.path(names.QC), later):
+        table.unlink()
+    options = ["--participant-label", "01", "02", "--nprocs", "1", "--no-saliency", "-w", work]
+    command = [BIN / "adflow", finished.bids, finished.out, "participant", *options]
+    with psutil.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        while process.poll() is None and not any(work.rglob("head.nii")):
+            time.sleep(0.1)
+        worker_of(process).kill()
+        said = process.stdout.read()
+    assert "sub-01_T1w.nii.gz was not processed: its worker process was killed" in said
+    assert (process.returncode, later.exists(), list(work.iterdir())) == (3, True, [])
 
 
 def test_a_damaged_model_does_not_hide_finished_images(finished, tmp_path):

@@ -1,0 +1,409 @@
+"""Put the whole command through what a cluster does to it, and print the figures of docs/reliability.md.
+
+    python -m tests.benchmarks.reliability [--parts PART...] [--scans N]
+
+It needs root, for small disks and another user, and strace. A broken promise is an AssertionError. Times
+are printed and not judged.
+"""
+
+import argparse
+import os
+import random
+import re
+import shutil
+import statistics
+import subprocess
+import tempfile
+import time
+from collections import Counter
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from adflow.bids.derivatives import error_note
+from adflow.bids.names import Scan
+from adflow.files import read_json, write_json, write_text
+from adflow.imaging.image import load_image
+from adflow.models.folder import BUNDLED, resolve_model
+from adflow.reports.pending import Report
+from adflow.workflows.resume import Planner
+from adflow.workflows.settings import Settings
+from tests.cluster_node import NOBODY, as_nobody, isolated, small_disk, snapshot, worker_of
+from tests.datasets import BIN, Result, demo_head, make_dataset
+from tests.privacy import MARKER, beyond_the_brain, leaks, marked_dataset, outside_the_mask
+from tests.scoring import validator_errors
+
+SCAN = Scan("sub-01")
+
+
+def command(bids, out, *options):
+    """On one core, with the work folder beside the output."""
+    return list(
+        map(str, [BIN / "adflow", bids, out, "participant", "--nprocs", 1, "-w", work_of(out), *options])
+    )
+
+
+def work_of(out):
+    return out.with_name(f"{out.name}-work")
+
+
+def start(line, **options):
+    return psutil.Popen(line, **{"stdout": subprocess.DEVNULL} | options)
+
+
+def run(line):
+    """The seconds that a command takes, which must succeed."""
+    started = time.perf_counter()
+    subprocess.run(line, stdout=subprocess.DEVNULL, check=True)
+    return time.perf_counter() - started
+
+
+def tree(process):
+    with suppress(psutil.Error):
+        return [process, *process.children(recursive=True)]
+    return []
+
+
+def total(process, measure):
+    with suppress(psutil.Error):
+        return sum(map(measure, tree(process)))
+    return 0
+
+
+def cpu_seconds(process):
+    return total(process, lambda member: sum(member.cpu_times()[:4]))
+
+
+def wait_for(process, condition, pause=0.01):
+    """Whether the condition came about before the process ended."""
+    while process.poll() is None:
+        with suppress(FileNotFoundError):
+            if condition():
+                return True
+        time.sleep(pause)
+    return False
+
+
+def noisy_head(seed, spacing=2):
+    head = demo_head(spacing)
+    return head.with_data(
+        head.data * np.random.default_rng(seed).normal(1, 0.01, head.data.shape).astype("f4")
+    )
+
+
+def link(source, target):
+    target.parent.mkdir(parents=True, exist_ok=True)
+    os.link(source, target)
+
+
+def many_subjects(bids, image, count, session=""):
+    """A dataset in which everyone has the same scan, as a hard link."""
+    first, *others = scans = [Scan(f"sub-{number:05}{session}") for number in range(count)]
+    make_dataset(bids, {first.name: image})
+    for scan in others:
+        link(first.path(bids, "T1w.nii.gz"), scan.path(bids, "T1w.nii.gz"))
+    return scans
+
+
+def write_ages(bids, count):
+    rows = "".join(f"sub-{number:05}\t70\tF\n" for number in range(count))
+    write_text(bids / "participants.tsv", f"participant_id\tage\tsex\n{rows}")
+
+
+@cache
+def undisturbed(folder):
+    """A dataset of one scan, its files after a plain run, and that run's CPU seconds."""
+    bids, used = make_dataset(folder / "one", {SCAN.name: demo_head(2)}), os.times()
+    run(command(bids, folder / "undisturbed"))
+    return bids, snapshot(folder / "undisturbed"), sum(os.times()[2:4]) - sum(used[2:4])
+
+
+def check_visible(out, expected):
+    """Each file under a final name is the undisturbed run's, or says of itself that it is not final."""
+    for name, digest in snapshot(out).items():
+        if not Path(name).name.startswith(".") and digest != expected[name]:
+            if name.endswith(".html"):
+                assert (out / name).read_text().rstrip().endswith("</html>"), name
+            else:
+                assert name.endswith("predictions.json") and "Fingerprint" not in read_json(out / name), name
+
+
+def check_mended(out, expected):
+    assert snapshot(out) == expected
+    assert not any(work_of(out).iterdir()) and not any(out.glob("logs/errors/*"))
+
+
+def jobs(folder, _):
+    scans = [f"sub-{number}" for number in range(8)] + ["sub-0_ses-later"]
+    bids = make_dataset(folder / "nine", {name: noisy_head(seed) for seed, name in enumerate(scans)})
+    run(command(bids, folder / "alone"))
+    expected = snapshot(folder / "alone")
+    for kind in ("shards", "same scans"):
+        out = folder / kind
+        options = [["--shard", f"{index}/8"] if kind == "shards" else [] for index in range(1, 9)]
+        assert [job.wait() for job in [start(command(bids, out, *more)) for more in options]] == [0] * 8
+        check_mended(out, expected)
+        assert validator_errors(out) == []
+        done = sum(
+            len(re.findall(r"\d s$", log.read_text(), re.M)) for log in out.glob("logs/runs/*/log.txt")
+        )
+        print(f"8 jobs, {kind}: the same {len(expected)} files as one job, valid; 9 scans, {done} computed")
+
+
+def kills(folder, _):
+    bids, expected, seconds = undisturbed(folder)
+    out, chance, left = folder / "killed", random.Random(0), Counter()
+    # Writing is a small part of a run, so ten more kills wait for a file that is being written.
+    written = ["", "logs", "logs/inputs", *[SCAN.folder] * 5, "report", "report"]
+    moments = ["at random"] * 30 + written
+    while moments:
+        shutil.rmtree(out, ignore_errors=True)
+        job, moment, due = start(command(bids, out)), moments[0], chance.uniform(0, seconds)
+        if moment == "at random":  # by CPU time, which a busy machine does not stretch
+            caught = wait_for(job, lambda job=job, due=due: cpu_seconds(job) > due, 0.02)
+        else:
+            pattern = ".partial-*.html" if moment == "report" else str(Path(moment, ".partial-*"))
+            caught = wait_for(job, lambda pattern=pattern: any(out.glob(pattern)), 0)
+        if caught:
+            moments.pop(0)
+            everyone = tree(job)
+            for process in everyone if len(moments) % 2 else [job]:  # as a scheduler does, or a user
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+            job.wait()
+            check_visible(out, expected)
+            kind = "at random" if moment == "at random" else "aimed"
+            left[kind, "kills"] += 1
+            left[kind, "left work files"] += any(work_of(out).glob("*"))
+            left[kind, "left hidden partial files"] += any(out.rglob(".partial-*"))
+            run(command(bids, out))
+            check_mended(out, expected)
+            assert not [p for p in everyone if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
+    for (kind, what), count in left.items():
+        print(f"SIGKILL {kind}: {count} {what}")
+    print(
+        "SIGKILL: no damaged file was visible, and each rerun ended as the undisturbed run, with nothing left"
+    )
+
+
+def disk(folder, _):
+    bids, expected, _ = undisturbed(folder)
+    whole = sum(-(-f.stat().st_size // 4096) * 4 for f in (folder / "undisturbed").rglob("*") if f.is_file())
+    page = (folder / f"undisturbed/{SCAN.name}.html").stat().st_size // 1024
+    sizes = {
+        "output": (8, 32, whole // 2, whole - page - 16, whole - page // 2),
+        "work": (4, 6000, 20000, 45000),
+    }
+    out = folder / "full"
+    for where, kib in ((name, size) for name in sizes for size in sizes[name]):
+        shutil.rmtree(out, ignore_errors=True)
+        mount = out if where == "output" else work_of(out)
+        mount.mkdir(exist_ok=True)
+        # The disk lasts as long as this process, through whose root it is read.
+        steps = [small_disk(mount, kib), ["echo", "ready"]]
+        with start(isolated(steps, ["cat"]), stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+            holder.stdout.readline()
+            inside, seen = (
+                ["nsenter", "--mount", "--target", str(holder.pid)],
+                Path(f"/proc/{holder.pid}/root{out}"),
+            )
+            done = subprocess.run([*inside, *command(bids, out)], capture_output=True, text=True)
+            said = done.stdout + done.stderr
+            assert done.returncode in (1, 3) and "No space left" in said and "Traceback" not in said, said
+            check_visible(seen, expected)
+            assert leaks(seen) == []
+            run([*inside, "mount", "-o", "remount,size=1g", mount])
+            run([*inside, *command(bids, out)])
+            check_mended(seen, expected)
+        cause = re.sub(
+            r"/\S*/(.partial-\w+-)*", "", next(line for line in said.splitlines() if "No space" in line)
+        )
+        print(
+            f"{where} disk of {kib} KiB: status {done.returncode}, then mended by the same command: {cause}"
+        )
+
+
+def worker(folder, _):
+    bids, expected, _ = undisturbed(folder)
+    out = folder / "worker"
+    with start(command(bids, out), stdout=subprocess.PIPE, text=True) as job:
+        assert wait_for(job, lambda: any(work_of(out).rglob("brain.nii")))
+        worker_of(job).kill()
+        started = time.perf_counter()
+        said = next(line for line in job.stdout if f"{SCAN.name}_T1w.nii.gz was not processed" in line)
+        seconds = time.perf_counter() - started
+        assert job.wait() == 3
+    run(command(bids, out))
+    check_mended(out, expected)
+    print(f"killed worker: after {seconds:.2f} s, {said.strip()}")
+
+
+def rerun(folder, arguments):
+    """One scan is processed, and its results are linked under the others' names."""
+    bids, out, head = folder / "large scans", folder / "finished", noisy_head(0, 1)
+    first, *others = scans = many_subjects(bids, head, arguments.scans)
+    run(command(bids, out, "--participant-label", first.name))
+    page, mark = (out / f"{first.name}.html").read_text(), Report(out, first.name, {}).fingerprint()
+    for scan in others:
+        for file in (out / first.folder).iterdir():
+            link(file, scan.path(out, file.name.removeprefix(f"{first.name}_")))
+        report = Report(out, scan.name, {})
+        write_text(report.path, page.replace(mark, report.fingerprint()))
+    before = {file: file.stat().st_mtime_ns for file in [*out.glob("sub-*/anat/*"), *out.glob("*.html")]}
+    megabytes, allowed = first.path(bids, "T1w.nii.gz").stat().st_size / 1e6, 2 + 0.02 * len(scans)
+    print(f"rerun of {len(scans)} scans of {megabytes:.0f} MB (allowed {allowed:.1f} s):")
+    print(f"  {run(command(bids, out)):.2f} s the first time after a copy, when each input is hashed")
+    print(f"  {statistics.median(run(command(bids, out)) for _ in range(3)):.2f} s otherwise")
+    alone = statistics.median(run(command(bids, out, "--participant-label", first.name)) for _ in range(3))
+    print(f"  {alone:.2f} s for one scan")
+    assert before == {file: file.stat().st_mtime_ns for file in before}
+    write_ages(bids, 20_000)
+    model = shutil.copytree(resolve_model(BUNDLED), folder / "reads age")
+    content = read_json(model / "model.json")
+    content["recipe"]["input"]["covariates"] = ["age"]
+    write_json(model / "model.json", content)
+    for _ in range(2):  # The first pass hashes, as the model is new.
+        started, planner = (
+            time.perf_counter(),
+            Planner(Settings(bids, out, models=(model,)), [s.name for s in scans]),
+        )
+        assert not any(planner.plan(scan.path(Path(), "T1w.nii.gz")).process for scan in scans)
+    print(f"  {time.perf_counter() - started:.2f} s to plan them for a model that reads 20,000 rows of ages")
+
+
+def scale(folder, _):
+    """The output folder is as large as the dataset: everyone has a folder, a page and an error note."""
+    selections = {
+        "one participant": ["--participant-label", "00007"],
+        "one shard": ["--shard", "3/20"],
+        "one shard of a session": ["--shard", "3/20", "--session-label", "a"],
+        "the whole dataset": [],
+    }
+    for count in (20, 20_000):
+        bids, out = folder / f"{count} subjects", folder / f"{count} results"
+        scans = many_subjects(bids, demo_head(2), count, "_ses-a")
+        write_ages(bids, count)
+        shutil.copytree(undisturbed(folder)[0].with_name("undisturbed"), out)
+        for scan in scans:
+            (out / scan.participant_id).mkdir()
+            (out / f"{scan.participant_id}.html").touch()
+            write_text(error_note(out, scan), "earlier")
+        for name, options in selections.items():
+            seconds = statistics.median(
+                _start_up(command(bids, out, *options), work_of(out)) for _ in range(3)
+            )
+            print(f"{count} subjects, {name}: the first scan has been read after {seconds:.2f} s")
+
+
+def _start_up(line, work):
+    started, job = time.perf_counter(), start(line, stderr=subprocess.DEVNULL)
+    assert wait_for(job, lambda: any(work.rglob("head.nii")), 0.02)
+    seconds = time.perf_counter() - started
+    job.terminate()
+    assert job.wait() == 130
+    return seconds
+
+
+def memory(folder, arguments):
+    bids, out = folder / "cohort", folder / "cohort results"
+    scans = many_subjects(bids, demo_head(2), arguments.scans)
+    job, peaks, most_work = start(command(bids, out)), [], 0
+    for scan in scans:
+        peaks.append(0)
+        while job.poll() is None and not (out / f"{scan.name}.html").exists():
+            peaks[-1] = max(peaks[-1], total(job, lambda member: member.memory_info().rss) / 1e9)
+            most_work = max(most_work, len(list(work_of(out).glob("*"))))
+            time.sleep(0.05)
+    assert (job.wait(), most_work) == (0, 1)
+    size = max(len(peaks) // 10, 1)
+    tenths = ", ".join(f"{max(peaks[first : first + size]):.2f}" for first in range(0, len(peaks), size))
+    print(f"peak GB, summed over all processes, in each {size} of {len(peaks)} scans: {tenths}")
+
+
+def core(folder, _):
+    """Threads that wait for a core count as running, so a busy machine hides none."""
+    bids, _, _ = undisturbed(folder)
+    environment = {name: value for name, value in os.environ.items() if not name.endswith("NUM_THREADS")}
+    (home := folder / "home").mkdir()
+    os.utime(home, (0, 0))
+    environment |= {"HOME": str(home), "TMPDIR": str(home)}
+    for engine in ("fast", "ants"):
+        started, used = time.perf_counter(), os.times()
+        job, running, spent = (
+            start(command(bids, folder / engine, "--engine", engine), env=environment),
+            [],
+            {},
+        )
+        while job.poll() is None:
+            with suppress(psutil.Error):
+                threads = [thread for member in tree(job) for thread in member.threads()]
+                spent |= {thread.id: thread.user_time + thread.system_time for thread in threads}
+                running.append(sum(psutil.Process(t.id).status() == psutil.STATUS_RUNNING for t in threads))
+            time.sleep(0.05)
+        assert job.returncode == 0
+        load = (sum(os.times()[2:4]) - sum(used[2:4])) / (time.perf_counter() - started)
+        print(
+            f"--nprocs 1, {engine}: CPU over wall time {load:.2f}; {np.mean(running):.2f} threads running on "
+            f"average, and several in {np.mean(np.array(running) > 1):.1%} of {len(running)} looks"
+        )
+        assert home.stat().st_mtime == 0, "HOME or TMPDIR was written to"
+
+
+def private(folder, _):
+    for user in (None, f"{MARKER}-user"):
+        home = folder / f"{MARKER} l'étude {bool(user)}"
+        bids, out, trace = home / "bids", home / "out", home.with_suffix(".trace")
+        refused = marked_dataset(bids, demo_head(1))
+        (home / "tmp").mkdir()
+        for writable in (home, home / "tmp"):
+            os.chown(writable, NOBODY, NOBODY)
+        for level, options, status in (
+            ("participant", ["--participant-label", "01"], 0),
+            ("participant", [], 3),
+            ("group", [], 0),
+        ):
+            line = as_nobody(bids, home / "tmp", [bids, out, level, "-w", work_of(out), *options], user)
+            calls = "trace=openat,mkdir,mkdirat,connect,bind"
+            assert (
+                start(
+                    ["strace", "-f", "--seccomp-bpf", "-z", "-e", calls, "-o", trace, *line], cwd=home
+                ).wait()
+                == status
+            )
+            text = trace.read_text()
+            made = re.findall(r'(?:mkdir\w*\(.*?"(.*)", \d|"(.*)", \S*O_(?:CREAT|WRONLY|RDWR|TMPFILE))', text)
+            ours = rf"{re.escape(str(folder))}/{MARKER}[^/]*/out|/dev/null|/mnt|/run/mount|/root"
+            stray = [path for path in map("".join, made) if not re.match(ours, path)]
+            assert made and not stray and "AF_INET" not in text, stray
+        assert leaks(out) == []
+        assert set(outside_the_mask(Result(bids, out, SCAN)).values()) == {0}
+        images = {file.name: beyond_the_brain(load_image(file)) for file in out.rglob("*.nii.gz")}
+        assert not any(in_face for in_face, _ in images.values())
+        farthest = max(mm for name, (_, mm) in images.items() if "saliency" not in name)
+        print(
+            f"as {user or 'a user without a name'}: wrote only in the output and work folders; no leak in "
+            f"{sum(file.is_file() for file in out.rglob('*'))} files, with {len(refused)} refused scans; "
+            f"of the input's {beyond_the_brain(demo_head(1))[0]} face voxels, none in {len(images)} images, "
+            f"which reach at most {farthest:.0f} mm beyond the template's brain"
+        )
+
+
+PARTS = {part.__name__: part for part in (jobs, kills, disk, worker, rerun, scale, memory, core, private)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--scans", type=int, default=200, help="for the parts rerun and memory")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder).chmod(0o755)
+        for name in arguments.parts:
+            PARTS[name](Path(folder), arguments)
+
+
+if __name__ == "__main__":
+    main()
