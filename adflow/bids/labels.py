@@ -176,10 +176,10 @@ def _age(row: Row) -> float | None:
 def _day(row: Row) -> float | None:
     text = row.get("acq_time")
     try:
-        return date.fromisoformat(text[:10]).toordinal() if text else None
+        return date.fromisoformat(text[:10].replace("/", "-")).toordinal() if text else None
     except ValueError:
         raise DatasetError(
-            f"The visit date '{text}' could mean several days. Write it as YYYY-MM-DD."
+            f"The visit date '{text}' must be written as YYYY-MM-DD: other forms are not guessed."
         ) from None
 
 

@@ -23,7 +23,21 @@ PREFIXES = {"participant_id": "sub-", "session_id": "ses-"}
 
 _SEPARATORS = "\t,;|"
 _HEADER_WITHIN = 50
-_MISSING = {"", "n/a", "na", "nan", "#n/a", "null", "-", "."}
+_MISSING = {
+    "",
+    "n/a",
+    "na",
+    "nan",
+    "null",
+    "-",
+    ".",
+    "#n/a",
+    "#div/0!",
+    "#value!",
+    "#ref!",
+    "#name?",
+    "#num!",
+}
 _SYNONYMS = {
     "participant_id": ("participant", "participantid", "subject_id", "subjectid", "subject"),
     "session_id": ("session", "sessionid"),
@@ -146,7 +160,8 @@ def _cell(text: str) -> str | None:
 
 
 def _prefixed(prefix: str, label: str | None) -> str | None:
-    return label and prefix + (label[len(prefix) :] if label.casefold().startswith(prefix) else label)
+    """No BIDS label has a point, so ``2.0`` is a ``2`` that was saved as a number."""
+    return label and prefix + re.sub(rf"^{prefix}|(?<=\d)\.0+$", "", label, flags=re.IGNORECASE)
 
 
 def _sidecar(files: Iterable[tuple[str, bytes]]) -> dict[str, dict[str, Any]]:

@@ -25,7 +25,7 @@ def write_tsv(path: Path, rows: Iterable[Mapping[str, Any]], columns: Sequence[s
 
 def read_tsv(path: Path) -> list[dict[str, str]]:
     """The rows of a table that :func:`write_tsv` wrote, as text."""
-    with path.open(encoding="utf-8", newline="") as file:
+    with path.open(encoding="utf-8-sig", newline="") as file:
         return list(csv.DictReader(file, delimiter="\t"))
 
 

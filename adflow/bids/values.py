@@ -1,6 +1,7 @@
 """The meaning of cells in users' tables."""
 
 import re
+import unicodedata
 from typing import Any
 
 from adflow.errors import DatasetError
@@ -14,7 +15,8 @@ _SEXES = {"m": "M", "male": "M", "man": "M", "f": "F", "female": "F", "woman": "
 
 def parse_number(text: str | None) -> float | None:
     """A plain number with a decimal point or comma, else None."""
-    if text is None or not re.fullmatch(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", text):
+    text = unicodedata.normalize("NFKC", text or "")
+    if not re.fullmatch(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", text):
         return None
     return float(text.replace(",", "."))
 

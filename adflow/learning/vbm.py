@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from nibabel.affines import apply_affine
 from nilearn.glm import compute_contrast, fdr_threshold
 from nilearn.glm.first_level import run_glm
@@ -50,7 +49,7 @@ class Contrast:
         return np.abs(self.z.data) >= (self.fdr_z or np.inf)
 
 
-def fit_vbm(files: Sequence[Path], design: Design, work_dir: Path) -> list[Contrast]:
+def fit_vbm(files: Sequence[Path], design: Design, work_dir: Path, threads: int = 1) -> list[Contrast]:
     """Fit ``design`` to a modulated grey matter map for each of its rows."""
     brain = regrid(template.load_mask(), GRID).data > 0.1
     count, tests = int(brain.sum()), np.eye(design.matrix.shape[1])[: len(design.contrasts)]
@@ -58,7 +57,7 @@ def fit_vbm(files: Sequence[Path], design: Design, work_dir: Path) -> list[Contr
     z, tested = np.zeros((len(tests), count), np.float32), np.zeros(count, bool)
     # A file without a name, which even a killed job does not leave behind.
     with tempfile.TemporaryFile(dir=work_dir) as work:
-        images = ahead(smoothed, files, torch.get_num_threads())
+        images = ahead(smoothed, files, threads)
         for image in tqdm(images, "Smoothing", len(files), unit="scan", disable=None, leave=False):
             work.write(image.data[brain].tobytes())
         work.flush()

@@ -1,5 +1,6 @@
 """A folder of derivatives, as models see it."""
 
+import csv
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
@@ -60,7 +61,10 @@ class Source:
         file = scan.path(self.root, QC)
         if not file.exists():
             return self.engine is not None
-        verdicts = [row.get("verdict") for row in read_tsv(file)]
+        try:
+            verdicts = [row.get("verdict") for row in read_tsv(file)]
+        except (UnicodeDecodeError, csv.Error):
+            return True
         return verdicts not in (["pass"], ["warn"]) or error_note(self.root, scan).exists()
 
     def person_key(self, scan: Scan) -> str:

@@ -34,7 +34,7 @@ class Group:
     morphometry: "Morphometry | None"
 
 
-def write_group(out_dir: Path, group: Group) -> dict[Scan, list[str]]:
+def write_group(out_dir: Path, group: Group, threads: int = 1) -> dict[Scan, list[str]]:
     """Write the tables, the mean maps and the page. Returns the outlying scans."""
     results, (engine, dataset) = group.results, output_origin(out_dir)
     scanners = {result.scan: tables.read_scanner(out_dir, result.scan) for result in results}
@@ -56,7 +56,7 @@ def write_group(out_dir: Path, group: Group) -> dict[Scan, list[str]]:
         limits={"z": tables.OUTLYING_Z, "scans": tables.LEAST_FOR_OUTLIERS},
         plots=volumes_against_age(results, group.ages, group.labels),
         legend=in_order(list(group.labels.values())),
-        mean_maps=write_mean_maps(out_dir, usable, names.ENGINE_SPACES[engine]),
+        mean_maps=write_mean_maps(out_dir, usable, names.ENGINE_SPACES[engine], threads),
         methods=methods,
         references=references,
     )

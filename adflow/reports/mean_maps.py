@@ -1,7 +1,6 @@
 """The group's mean tissue maps."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +9,7 @@ from adflow.bids import names
 from adflow.bids.names import Scan
 from adflow.errors import ScanError
 from adflow.imaging.image import Image, save_image
+from adflow.models.ahead import ahead
 from adflow.reports.results import TISSUE_VOLUMES
 from adflow.reports.slices import WHOLE_BRAIN, Figure, Panel, Volume, greys
 
@@ -17,15 +17,15 @@ MOST_SCANS = 200
 """More would add minutes to a large study, and change a voxel by a few hundredths."""
 
 
-def write_mean_maps(out_dir: Path, scans: Sequence[Scan], space: str) -> list[Figure]:
-    """Average each tissue over the scans, or an even sample of them, reading one image at a time."""
+def write_mean_maps(out_dir: Path, scans: Sequence[Scan], space: str, threads: int) -> list[Figure]:
+    """Average each tissue over the scans, or an even sample of them, reading a few images at a time."""
     sample = [
         scans[i] for i in np.linspace(0, len(scans) - 1, min(len(scans), MOST_SCANS)).round().astype(int)
     ]
     figures, planes = [], WHOLE_BRAIN[::2]
     for tissue, title in zip(names.TISSUES, TISSUE_VOLUMES, strict=True):
         file = out_dir / f"group_space-{space}_label-{tissue}_mean.nii.gz"
-        mean, count = _mean([scan.path(out_dir, names.tissue_map(tissue, space)) for scan in sample])
+        mean, count = _mean([scan.path(out_dir, names.tissue_map(tissue, space)) for scan in sample], threads)
         if mean is None:
             file.unlink(missing_ok=True)
             continue
@@ -38,13 +38,18 @@ def write_mean_maps(out_dir: Path, scans: Sequence[Scan], space: str) -> list[Fi
     return figures
 
 
-def _mean(files: Sequence[Path]) -> tuple[Volume | None, int]:
+def _open(file: Path) -> Volume | None:
+    try:
+        return Volume.open(file)
+    except ScanError:
+        return None
+
+
+def _mean(files: Sequence[Path], threads: int) -> tuple[Volume | None, int]:
     total, count = None, 0
-    for file in files:
-        with suppress(ScanError):
-            volume = Volume.open(file)
-            total = total or Volume(np.zeros_like(volume.stored, np.float32), 1, volume.affine)
-            if volume.grid.matches(total.grid):
-                total.stored[...] += volume.stored * np.float32(volume.slope)
-                count += 1
+    for volume in filter(None, ahead(_open, files, threads)):
+        total = total or Volume(np.zeros_like(volume.stored, np.float32), 1, volume.affine)
+        if volume.grid.matches(total.grid):
+            total.stored[...] += volume.stored * np.float32(volume.slope)
+            count += 1
     return total and Volume(total.stored / count, 1, total.affine), count

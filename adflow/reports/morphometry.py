@@ -33,9 +33,11 @@ class Morphometry:
     """Each contrast's figure and clusters."""
 
 
-def write_morphometry(out_dir: Path, design: Design, ending: str, work_dir: Path) -> Morphometry:
+def write_morphometry(
+    out_dir: Path, design: Design, ending: str, work_dir: Path, threads: int = 1
+) -> Morphometry:
     """Test the maps ``<scan>_<ending>``. Results for this label are replaced, and those for others stay."""
-    contrasts = vbm.fit_vbm([scan.path(out_dir, ending) for scan in design.scans], design, work_dir)
+    contrasts = vbm.fit_vbm([scan.path(out_dir, ending) for scan in design.scans], design, work_dir, threads)
     clusters = [vbm.cluster_rows(contrast) for contrast in contrasts]
     stem, methods, described = f"group_vbm-{bids_label(design.label_column)}", _methods(design), []
     for earlier in out_dir.glob(f"{stem}[_.]*"):

@@ -56,7 +56,9 @@ def run_group(settings: Settings) -> list[Result]:
         failure = DatasetError(f"Voxel-based morphometry was not run. {error}")
     ages = {scan: age for scan, row in cells.items() if (age := demographics(row)[0]) is not None}
     shown = [*notices, "Voxel-based morphometry was not run; the command said why."] if failure else notices
-    outliers = write_group(settings.out_dir, Group(results, ages, labels, shown, morphometry))
+    outliers = write_group(
+        settings.out_dir, Group(results, ages, labels, shown, morphometry), settings.nprocs
+    )
     print("\n".join([*notices, *_summary(results, len(outliers), morphometry)]))
     print(f"The page is '{settings.out_dir / PAGE}'")
     if failure:
@@ -118,7 +120,7 @@ def _morphometry(
         design.left_out["failed, or without a grey matter map"] = unusable
     if settings.work_dir:
         settings.work_dir.mkdir(parents=True, exist_ok=True)
-    return write_morphometry(out_dir, design, ending, settings.work_dir or out_dir)
+    return write_morphometry(out_dir, design, ending, settings.work_dir or out_dir, settings.nprocs)
 
 
 def _summary(results: Sequence[Result], outlying: int, morphometry: "Morphometry | None") -> list[str]:

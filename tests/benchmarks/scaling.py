@@ -53,12 +53,13 @@ def enlarge(demo, folder, count):
     return {"folder": folder, "bids": study.bids, "out": study.out}
 
 
-def scaling_rows(scans=100, parts=tuple(COMMANDS)):
+def scaling_rows(scans=40, parts=tuple(COMMANDS)):
     with tempfile.TemporaryDirectory() as temporary:
-        demo, sizes = Path(temporary, "demo"), (scans, 10 * scans)
+        demo = Path(temporary, "demo")
         subprocess.run([BIN / "adflow", DEMO, demo, "participant"], check=True, capture_output=True)
-        studies = [enlarge(demo, Path(temporary, str(size)), size) for size in sizes]
         for part in parts:
+            sizes = [scans * factor * (10 if part == "group" else 1) for factor in (1, 10)]
+            studies = [enlarge(demo, Path(temporary, f"{part}-{size}"), size) for size in sizes]
             program, *words = COMMANDS[part].split()
             commands = ([BIN / program, *(word.format(**paths) for word in words)] for paths in studies)
             seconds, memory = zip(*map(measure, commands), strict=True)
@@ -73,7 +74,9 @@ def scaling_rows(scans=100, parts=tuple(COMMANDS)):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--scans", type=int, default=100, help="in the smaller study")
+    parser.add_argument(
+        "--scans", type=int, default=40, help="in the smaller study; ten times more for group"
+    )
     parser.add_argument("--parts", nargs="+", choices=COMMANDS, default=list(COMMANDS))
     print_table(scaling_rows(**vars(parser.parse_args())))
 

@@ -25,6 +25,7 @@ def write(root, name, text):
         CLEAN.replace("\t", ","),
         CLEAN.replace("\n", "\r"),
         CLEAN + CLEAN,
+        CLEAN.replace("sub-7", "7.0").replace("74.5", "\uff17\uff14\uff0e\uff15").replace("n/a", "#REF!"),
         CLEAN.replace("\t", ";").replace("74.5", "74,5"),
         CLEAN.replace("\t", " \t ").replace("n/a", ""),
         "Memory clinic, 2024\n\n" + CLEAN.replace("\n", "\n\t\t\t\n"),
@@ -107,11 +108,11 @@ def test_a_follow_up_inherits_only_what_cannot_change(tmp_path):
 
 def test_sessions_win_and_dates_give_order_and_age(tmp_path):
     write(tmp_path, "participants.tsv", CLEAN)
-    sessions = "session_id\tacq_time\tdiagnosis\nses-a\t2012-01-01T09:00:00\tMCI\nses-b\t2010-01-01\tn/a\n"
+    sessions = "session_id\tacq_time\tdiagnosis\nses-a\t2012-01-01T09:00:00\tMCI\nses-b\t2010/01/01\tn/a\n"
     write(tmp_path, "sub-007/sub-007_sessions.tsv", sessions)
     assert visit(tmp_path, "b") == (74.5, "F", None)
     assert visit(tmp_path, "a") == (76.5, "F", "MCI")
-    write(tmp_path, "sub-007/sub-007_sessions.tsv", sessions.replace("2010-01-01", "01/02/2010"))
+    write(tmp_path, "sub-007/sub-007_sessions.tsv", sessions.replace("2010/01/01", "01/02/2010"))
     with pytest.raises(DatasetError, match=r"'01/02/2010'.*YYYY-MM-DD"):
         visit(tmp_path, "a")
 

@@ -1,3 +1,6 @@
+import resource
+from functools import partial
+
 import nibabel as nib
 import numpy as np
 import pandas as pd
@@ -14,6 +17,7 @@ from adflow.learning import vbm
 from adflow.learning.vbm_design import build_design
 from adflow.workflows.group import run_group
 from adflow.workflows.settings import Settings
+from tests.datasets import adflow
 from tests.reports.synthetic import MODULATED, Study, distance_from_hippocampus
 
 PEOPLE = [
@@ -64,6 +68,18 @@ def test_a_null_contrast_finds_nothing(study):
     run_group(Settings(study.bids, study.out, label_column="coin", covariates=("diagnosis",)))
     assert read_tsv(study.out / "group_vbm-coin_clusters.tsv") == []
     assert "voxels passes the correction" in (study.out / "group.html").read_text()
+
+
+def test_a_full_disk_changes_nothing_and_a_killed_jobs_files_are_removed(study):
+    def files():
+        return {file.name: file.is_file() and file.read_bytes() for file in study.out.iterdir()}
+
+    before, limit = files(), partial(resource.setrlimit, resource.RLIMIT_FSIZE, (10**6, 10**6))
+    (study.out / ".partial-0-group.html").touch()
+    done = adflow(study.bids, study.out, "group", "--label-column", "diagnosis", preexec_fn=limit)
+    assert done.returncode == 1
+    assert "File too large" in done.stderr and "Traceback" not in done.stderr
+    assert files() == before
 
 
 def test_blocks_give_what_nilearns_second_level_model_does(study, tmp_path, monkeypatch):

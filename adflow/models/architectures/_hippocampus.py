@@ -1,6 +1,7 @@
 """Tissue maps of each hippocampus, made from the T1w image so that scanners and affine fits look alike."""
 
 from collections.abc import Iterable
+from functools import cache
 from typing import ClassVar
 
 import torch
@@ -92,7 +93,7 @@ def plant_atrophy(maps: Tensor) -> Tensor:
     The outer 2 mm or so of grey matter, above and laterally, become CSF.
     """
     csf, grey = maps.unbind(2)
-    offsets = _pixels(maps).movedim(-1, 0)[_CROP].movedim(0, -1) - maps.new_tensor(_OUTLINE[0])
+    offsets = _pixels(maps.device).movedim(-1, 0)[_CROP].movedim(0, -1) - maps.new_tensor(_OUTLINE[0])
     inside = (4 * (1.1 - (offsets / maps.new_tensor(_OUTLINE[1])).norm(dim=-1))).clamp(0, 1)
     hippocampus = ((grey - 0.3) / 0.4).clamp(0, 1) * inside
     rim = smooth(hippocampus * (1 - hippocampus.roll((-2, -2), (-2, -1))), (0, 0.7, 0.7))
@@ -126,7 +127,7 @@ def find_shifts(sides: Tensor, reference: Tensor) -> Tensor:
     Gauss-Newton on squared differences in a Gaussian window around the hippocampus, coarse to fine. A gain
     and an offset are fitted too, so that more CSF is not taken for a shift.
     """
-    distance = (_pixels(sides) - sides.new_tensor(_HIPPOCAMPUS)).norm(dim=-1).flatten()
+    distance = (_pixels(sides.device) - sides.new_tensor(_HIPPOCAMPUS)).norm(dim=-1).flatten()
     window = torch.exp(-0.5 * (distance / _WINDOW_MM) ** 2)
     shifts = sides.new_zeros(len(sides), 2)
     for sigma in (2.5, 1.2):
@@ -141,12 +142,13 @@ def find_shifts(sides: Tensor, reference: Tensor) -> Tensor:
 
 def shifted(sides: Tensor, shifts: Tensor) -> Tensor:
     """Each of ``(side, y, x, z)`` read at its pixels plus its shift."""
-    points = (_pixels(sides) + shifts[:, None, None]) * (2 / (sides.new_tensor(_SIDE) - 1)) - 1
+    points = (_pixels(sides.device) + shifts[:, None, None]) * (2 / (sides.new_tensor(_SIDE) - 1)) - 1
     return functional.grid_sample(sides, points.flip(-1), padding_mode="border", align_corners=True)
 
 
-def _pixels(like: Tensor) -> Tensor:
-    return torch.stack(torch.meshgrid(*map(torch.arange, _SIDE), indexing="ij"), -1).to(like)
+@cache
+def _pixels(device: torch.device) -> Tensor:
+    return torch.stack(torch.meshgrid(*map(torch.arange, _SIDE), indexing="ij"), -1).float().to(device)
 
 
 def _mean(values: Tensor, chosen: Tensor) -> Tensor:

@@ -1,0 +1,103 @@
+"""One table, as a spreadsheet saves it, through every command that reads tables."""
+
+import json
+import shutil
+
+import pytest
+
+from adflow.bids import names
+from adflow.bids.tsv import read_tsv
+from adflow.cli.app import main
+from adflow.learning.results import Results
+from adflow.models.folder import fingerprint
+from adflow.models.predict import classify_scan
+from tests.datasets import DEMO, adflow
+from tests.learning.synthetic import make_dataset, run, train
+from tests.reports.synthetic import Study
+
+OPTIONS = ("--name", "aged", "--set", 'input.covariates=["age","sex"]', "training.epochs=1")
+SPELLINGS = {"CN": "NL", "AD": "Dementia", "M": "1", "F": "2"}
+SIDECAR = {"AGE": {"Units": "months"}, "Gender": {"Levels": {"1": "Male", "2": "female"}}}
+
+
+def save_as_spreadsheet(file, rows):
+    lines = ["Memory clinic;;;", "", "Participant ID; AGE ;Gender;DX"]
+    for row in rows:
+        cells = [row["participant_id"].removeprefix("sub-"), f"{12 * int(row['age'])},0"]
+        lines += ["; ".join([*cells, SPELLINGS[row["sex"]], SPELLINGS.get(row["diagnosis"], "")]), ";;;"]
+    file.write_text("\r\n".join(lines), encoding="utf-8-sig")
+    file.with_suffix(".json").write_text(json.dumps(SIDECAR))
+    return file
+
+
+def person(name, age=70, diagnosis="CN"):
+    return {"participant_id": name, "age": age, "sex": "M", "diagnosis": diagnosis}
+
+
+@pytest.fixture(scope="module")
+def clinic(tmp_path_factory):
+    """With a model that reads age and sex, from the clean table."""
+    root = make_dataset(tmp_path_factory.mktemp("clinic"))
+    train(root, root / "model", *OPTIONS)
+    return root
+
+
+def test_train_predict_and_evaluate_read_it_as_the_clean_one(clinic, tmp_path, caplog):
+    rows = [*read_tsv(clinic / "participants.tsv"), person("sub-7")]
+    labels = ("--labels", save_as_spreadsheet(tmp_path / "labels.csv", rows))
+    model = train(clinic, tmp_path / "model", *labels, *OPTIONS)
+    assert fingerprint(model) == fingerprint(clinic / "model")
+    assert read_tsv(tmp_path / "model.training/left_out.tsv") == [
+        {"name": "sub-7", "reason": "row without a scan"}
+    ]
+    assert run("predict", clinic, tmp_path / "clean.tsv", "--model", model) == 0
+    assert run("predict", clinic, tmp_path / "saved.tsv", "--model", model, *labels) == 0
+    assert "Rows without a scan: 1 (sub-7)." in caplog.messages
+    assert read_tsv(tmp_path / "saved.tsv") == read_tsv(tmp_path / "clean.tsv")
+    save_as_spreadsheet(labels[1], [rows[0] | {"diagnosis": "n/a"}, *rows[2:]])
+    assert run("evaluate", clinic, tmp_path / "out", "--model", model, *labels) == 0
+    left_out = Results.read(tmp_path / "out").table("left_out").query("trial == 'all'")
+    assert dict(zip(left_out["reason"], left_out["names"], strict=True)) == {
+        "row without a scan": "sub-7",
+        "no diagnosis": "sub-000",
+        "scan without a row": "sub-001",
+    }
+
+
+def test_rows_that_disagree_stop_every_command(clinic, tmp_path, capsys):
+    study = Study(tmp_path)
+    study.add_tables("sub-000")
+    labels = (
+        "--labels",
+        save_as_spreadsheet(tmp_path / "labels.csv", [person("000", 70), person("000", 71)]),
+    )
+    assert main([str(word) for word in (study.bids, study.out, "group", *labels)]) == 1
+    assert run("train", clinic, tmp_path / "new", "--recipe", clinic / "recipe.toml", *labels) == 1
+    for command in ("predict", "evaluate"):
+        assert run(command, clinic, tmp_path / "new", "--model", clinic / "model", *labels) == 1
+    assert capsys.readouterr().err.count("sub-000 already has a row whose age is '70', not '71'") == 4
+
+
+def test_the_group_level_reports_what_does_not_match_and_dates_no_follow_up(tmp_path, capsys):
+    study = Study(tmp_path)
+    for name in ("sub-007_ses-1", "sub-007_ses-2", "sub-8_ses-2"):
+        study.add_tables(name)
+    labels = save_as_spreadsheet(tmp_path / "labels.csv", [person("007"), person("08")])
+    command = [str(word) for word in (study.bids, study.out, "group", "--labels", labels)]
+    assert main(command) == 0
+    assert (
+        "Scans without a row: 1 (sub-8_ses-2).\nRows without a scan: 1 (sub-08)." in capsys.readouterr().out
+    )
+    assert "No scan has both results and an age" not in (study.out / "group.html").read_text()
+    assert main([*command, "--session-label", "2"]) == 0
+    assert "No scan has both results and an age" in (study.out / "group.html").read_text()
+
+
+def test_the_participant_level_gives_a_model_the_age_in_it(clinic, demo_run, tmp_path):
+    bids, out = shutil.copytree(DEMO, tmp_path / "bids"), shutil.copytree(demo_run.out, tmp_path / "out")
+    save_as_spreadsheet(bids / "participants.tsv", [person("colin27")])
+    done = adflow(bids, out, "participant", "--model", clinic / "model", "--no-saliency", "--nprocs", 1)
+    assert done.returncode == 0, done.stderr
+    (found,) = (row for row in read_tsv(demo_run.scan.path(out, names.PREDICTIONS)) if row["model"] == "aged")
+    expected = classify_scan(out, demo_run.scan, clinic / "model", age=70, sex="M")
+    assert float(found["p_AD"]) == pytest.approx(expected["p_AD"], abs=1e-5)
