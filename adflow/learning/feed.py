@@ -53,6 +53,7 @@ class CudaFeed(Feed):
         self, examples: Sequence[Example], slices: int | None, free_share: float = _FREE_SHARE
     ) -> None:
         super().__init__(examples, slices)
+        torch.cuda.empty_cache()  # or what the network before this one kept would still count as taken
         self._free_share, self._stream = free_share, torch.cuda.Stream()
         self._kept: dict[int, Batch] = {}
         self._full = free_share >= 1
