@@ -55,23 +55,17 @@ def scan_of(file: Path) -> Scan:
 
 def find_t1w(root: Path, selection: Selection) -> Found:
     """The selected T1w files. Only the selected participants' folders are opened."""
-    return merge(find_by_participant(root, select_participants(root, selection), selection))
+    return merge(find_by_participant(root, selection))
 
 
-def select_participants(root: Path, selection: Selection) -> list[str]:
-    """Sorted. A label that matches nothing is an error."""
-    people, (index, count) = _participants(root, selection.participants), selection.shard
-    # Not Path.is_dir, which stops at another person's folder that may not be read.
-    missing = [s for s in _sessions(selection) if not any(os.path.isdir(f"{root}/{p}/{s}") for p in people)]  # noqa: PTH112
-    if missing:
-        raise DatasetError(f"No selected participant has the session {', '.join(missing)}.")
-    return people[index - 1 :: count]
-
-
-def find_by_participant(root: Path, people: Iterable[str], selection: Selection) -> Iterator[Found]:
+def find_by_participant(root: Path, selection: Selection) -> Iterator[Found]:
     """Each person's files in turn, so that work can begin before a large dataset has been listed."""
-    passes, sessions, any_found = _filter(selection.filter_file), _sessions(selection), False
-    for person in people:
+    passes, people = _filter(selection.filter_file), _participants(root, selection.participants)
+    sessions = sorted({f"ses-{label.removeprefix('ses-')}" for label in selection.sessions})
+    if missing := [s for s in sessions if not any(_is_folder(f"{root}/{p}/{s}") for p in people)]:
+        raise DatasetError(f"No selected participant has the session {', '.join(missing)}.")
+    (index, count), any_found = selection.shard, False
+    for person in people[index - 1 :: count]:
         found = Found()
         files: list[Path] = []
         try:
@@ -91,7 +85,7 @@ def find_by_participant(root: Path, people: Iterable[str], selection: Selection)
         else:
             found.without_t1w.append(person)
         yield found
-    if selection.shard[1] == 1 and not any_found:
+    if count == 1 and not any_found:
         raise DatasetError("No T1w scan matches. Scans are sub-*/[ses-*/]anat/sub-*_T1w.nii[.gz].")
 
 
@@ -149,19 +143,15 @@ def _participants(root: Path, labels: Sequence[str]) -> list[str]:
     return people
 
 
-def _sessions(selection: Selection) -> list[str]:
-    return sorted({f"ses-{label.removeprefix('ses-')}" for label in selection.sessions})
+def _is_folder(path: str) -> bool:
+    return os.path.isdir(path)  # noqa: PTH112 (Path.is_dir stops at another person's unreadable folder)
 
 
 def _folders(parent: Path, prefix: str) -> list[str]:
-    """Sorted. A link that leads nowhere is no folder."""
+    """Sorted. Only links cost a request of their own to the file system."""
     with os.scandir(parent) as entries:
-        return sorted(
-            entry.name
-            for entry in entries
-            if entry.name.startswith(prefix)
-            and (os.path.isdir(entry) if entry.is_symlink() else entry.is_dir())  # noqa: PTH112
-        )
+        named = [entry for entry in entries if entry.name.startswith(prefix)]
+    return sorted(e.name for e in named if (_is_folder(e.path) if e.is_symlink() else e.is_dir()))
 
 
 def _t1w_files(root: Path, person: str) -> list[Path]:

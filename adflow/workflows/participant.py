@@ -18,7 +18,7 @@ from adflow.bids import names
 from adflow.bids.claims import claim, remove_work, work_folder
 from adflow.bids.derivatives import check_output_folder, error_note, is_finished, write_dataset_files
 from adflow.bids.names import Scan
-from adflow.bids.raw import Found, find_by_participant, merge, scan_of, select_participants
+from adflow.bids.raw import Found, find_by_participant, merge, scan_of
 from adflow.engines.spm_program import require_spm
 from adflow.errors import AdflowError, DatasetError, ScanError
 from adflow.files import remove_partials, write_text
@@ -47,8 +47,7 @@ def run_participants(settings: Settings, first: Worker | None = None) -> list[Ou
         if settings.engine == "spm":
             require_spm(settings.spm_command, settings.work_dir)
         plugin = read_plugin(settings.plugin_file)
-        people = select_participants(settings.bids_dir, settings.selection)
-        listing = find_by_participant(settings.bids_dir, people, settings.selection)
+        listing = find_by_participant(settings.bids_dir, settings.selection)
         memory = settings.mem_gb or allocated_gb()
         count = count_workers(settings.nprocs, settings.omp_nthreads, memory, settings.engine)
         start, scans = [], 0  # enough of the listing to tell how many workers have anything to do
@@ -65,9 +64,7 @@ def run_participants(settings: Settings, first: Worker | None = None) -> list[Ou
             pool.open()  # A missing GPU is the run's error, not each scan's.
         write_dataset_files(settings.out_dir, settings.bids_dir, settings.engine)
         progress = stack.enter_context(closing(Progress(write_settings(settings) / "log.txt")))
-        outcomes = _Run(settings, plugin, progress, pool, Planner(settings, people)).all(
-            chain(start, listing)
-        )
+        outcomes = _Run(settings, plugin, progress, pool).all(chain(start, listing))
     progress.say(summarise(outcomes))
     for outcome in outcomes:
         if outcome.error:
@@ -147,11 +144,9 @@ def _leave_for_later() -> None:
 class _Run:
     """Each of a few threads takes the next scan, and waits for a worker process to do it."""
 
-    def __init__(
-        self, settings: Settings, plugin: dict[str, Any], progress: Progress, pool: _Pool, planner: Planner
-    ) -> None:
+    def __init__(self, settings: Settings, plugin: dict[str, Any], progress: Progress, pool: _Pool) -> None:
         self._settings, self._plugin, self._progress = settings, plugin, progress
-        self._pool, self._planner = pool, planner
+        self._pool, self._planner = pool, Planner(settings)
         self._tasks: SimpleQueue[_Task | None] = SimpleQueue()
         self._stopped = threading.Event()
         self._methods_lock, self._methods_due = threading.Lock(), True
@@ -186,6 +181,9 @@ class _Run:
             try:
                 outcomes.append(self._one(task, _leave_for_later))
             except _BusyError:
+                self._progress.say(
+                    f"Another job has {task.source.name}: this one will wait for it at the end."
+                )
                 later.append(task)
         self._tasks.put(None)  # for the next thread
         return outcomes + [self._one(task, self._wait) for task in later if not self._stopped.is_set()]

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-_CGROUPS = Path("/sys/fs/cgroup")
+_CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 WORKER_GB = {"fast": 1.5, "ants": 2.5, "spm": 4.0}
 """What a worker is allowed for a 1 mm head."""
 GPU_WORKER_GB = 2.5
@@ -16,8 +16,9 @@ def allocated_cores() -> int:
     """The least of the process's affinity, its cgroup's quota and its scheduler's allocation."""
     limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
     limits += _variables("SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE", "NSLOTS", "NCPUS", "LSB_DJOB_NUMPROC")
-    quotas = [words for words in _cgroup_files("cpu.max") if words[0].isdigit()]
-    limits += [math.ceil(int(quota) / int(period)) for quota, period in quotas]
+    first_version = zip(_cgroup_files("cpu.cfs_quota_us"), _cgroup_files("cpu.cfs_period_us"), strict=False)
+    quotas = [*_cgroup_files("cpu.max"), *(quota + period for quota, period in first_version)]
+    limits += [math.ceil(int(quota) / int(period)) for quota, period in quotas if quota.isdigit()]
     return min(limits)
 
 
@@ -43,8 +44,7 @@ def _variables(*names: str) -> list[int]:
 
 def _cgroup_files(name: str) -> Iterator[list[str]]:
     """The words of a control file, in each of this process's cgroups and their parents."""
-    own = Path("/proc/self/cgroup")
-    for line in own.read_text().splitlines() if own.exists() else []:
+    for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else []:
         _, controller, group = line.split(":", 2)
         relative = Path(group.lstrip("/"))
         for folder in (relative, *relative.parents):

@@ -1,39 +1,31 @@
 """Deciding what is still to be done for a scan."""
 
 import hashlib
-import threading
 import time
-from bisect import bisect_left
 from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path
 
 from adflow import __version__
 from adflow.bids import names
 from adflow.bids.derivatives import has_all_images, is_finished
-from adflow.bids.labels import Labels, age_and_sex, demographics
+from adflow.bids.labels import age_and_sex
 from adflow.bids.names import Scan
 from adflow.bids.raw import check_readable, scan_of, scanner_metadata
-from adflow.errors import DatasetError
 from adflow.files import remove_partials, write_text
 from adflow.models.folder import fingerprint, read_model
 from adflow.workflows.settings import Job, Settings
 
 _SETTLED_SECONDS = 2
 """A file that is younger could change again without its times showing it, on a coarse clock."""
-_BATCHES = (512, 64, 8)
-"""How many people's rows are read at once. A batch that holds a fault gives way to a smaller one."""
 
 
 class Planner:
     """Compares the scans and settings of a run with those that the output folder was made from."""
 
-    def __init__(self, settings: Settings, people: list[str]) -> None:
-        """``people`` are the run's participants, sorted."""
-        self._settings, self._people = settings, people
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
         self._models = [fingerprint(folder) for folder in settings.models]
         self._reads_tables = any(read_model(folder).covariates for folder in settings.models)
-        self._batch, self._lock = lru_cache(8)(self._read_batch), threading.Lock()
 
     def plan(self, source: Path) -> Job | None:
         """None if the scan is finished."""
@@ -57,11 +49,8 @@ class Planner:
         settings, scan, file = self._settings, scan_of(source), self._settings.bids_dir / source
         check_readable(file)
         for_images = (scanner_metadata(settings.bids_dir, source), settings.engine, settings.skull_strip)
-        for_predictions = (
-            self._models,
-            settings.saliency,
-            self._person(scan) if self._reads_tables else None,
-        )
+        person = age_and_sex(settings.bids_dir, scan) if self._reads_tables else None
+        for_predictions = (self._models, settings.saliency, person)
         stat, memo = file.stat(), self._memo(scan)
         # Unlike the time of modification, that of the last change cannot be set back.
         state = (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
@@ -83,20 +72,6 @@ class Planner:
 
     def _memo(self, scan: Scan) -> Path:
         return self._settings.out_dir / "logs" / "inputs" / f"{scan.name}.txt"
-
-    def _person(self, scan: Scan) -> tuple[float | None, str | None]:
-        index = bisect_left(self._people, scan.participant_id)
-        for size in _BATCHES:
-            with self._lock:
-                if labels := self._batch(index - index % size, size):
-                    return demographics(labels.row(scan))
-        return age_and_sex(self._settings.bids_dir, scan)
-
-    def _read_batch(self, first: int, size: int) -> Labels | None:
-        try:
-            return Labels(self._settings.bids_dir, list(map(Scan, self._people[first : first + size])))
-        except (DatasetError, OSError):
-            return None
 
 
 def _digest(*parts: object) -> str:

@@ -266,10 +266,7 @@ def rerun(folder, arguments):
     content["recipe"]["input"]["covariates"] = ["age"]
     write_json(model / "model.json", content)
     for _ in range(2):  # The first pass hashes, as the model is new.
-        started, planner = (
-            time.perf_counter(),
-            Planner(Settings(bids, out, models=(model,)), [s.name for s in scans]),
-        )
+        started, planner = time.perf_counter(), Planner(Settings(bids, out, models=(model,)))
         assert not any(planner.plan(scan.path(Path(), "T1w.nii.gz")).process for scan in scans)
     print(f"  {time.perf_counter() - started:.2f} s to plan them for a model that reads 20,000 rows of ages")
 

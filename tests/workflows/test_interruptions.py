@@ -258,15 +258,15 @@ def reads_age(settings, tmp_path):
     content = read_json(model / "model.json")
     content["recipe"]["input"]["covariates"] = ["age"]
     write_json(model / "model.json", content)
-    people = [f"sub-{number}" for number in range(100, 200)]
+    people = [f"sub-{number}" for number in range(148, 152)]
     make_dataset(settings.bids_dir, dict.fromkeys(people, b"scan"))
     table = "participant_id\tage\n" + "".join(f"{person}\t70\n" for person in people)
     write_text(settings.bids_dir / "participants.tsv", table)
     return replace(settings, models=(model,), selection=Selection(people))
 
 
-def test_a_table_is_read_once_and_a_corrected_age_reruns_one_prediction(reads_age, tmp_path):
-    assert sum(line.endswith("participants.tsv") for line in events(reads_age, tmp_path)) == 1
+def test_a_corrected_age_reruns_one_prediction(reads_age, tmp_path):
+    participant.run_participants(reads_age)
     (tmp_path / "processed").unlink()
     table = reads_age.bids_dir / "participants.tsv"
     table.write_text(table.read_text().replace("sub-150\t70", "sub-150\t71"))

@@ -14,7 +14,7 @@ from adflow.bids.derivatives import error_note
 from adflow.bids.names import Scan
 from adflow.bids.tsv import read_tsv
 from adflow.errors import ScanError
-from adflow.files import read_json, write_json
+from adflow.files import read_json, write_json, write_text
 from adflow.imaging.image import save_image
 from adflow.models.folder import BUNDLED, resolve_model
 from adflow.models.source import Source
@@ -161,6 +161,34 @@ def test_resources_follow_the_allocation(monkeypatch):
         2,
         1,
     ]
+
+
+@pytest.mark.parametrize(
+    ("own", "files"),
+    [
+        (
+            "0::/job/step",
+            {"job/cpu.max": "90000 100000", "job/step/cpu.max": "max 100000", "job/memory.max": 2**30},
+        ),
+        (
+            "2:cpu,cpuacct:/job\n1:memory:/job",
+            {
+                "cpu,cpuacct/cpu.cfs_quota_us": -1,
+                "cpu,cpuacct/cpu.cfs_period_us": 100000,
+                "cpu,cpuacct/job/cpu.cfs_quota_us": 90000,
+                "cpu,cpuacct/job/cpu.cfs_period_us": 100000,
+                "memory/job/memory.limit_in_bytes": 2**30,
+            },
+        ),
+    ],
+)
+def test_resources_follow_both_versions_of_cgroups(monkeypatch, tmp_path, own, files):
+    for name, content in files.items():
+        write_text(tmp_path / name, f"{content}\n")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.setattr("adflow.workflows.resources._CGROUPS", tmp_path)
+    monkeypatch.setattr("adflow.workflows.resources._OWN_CGROUPS", write_text(tmp_path / "own", own))
+    assert (allocated_cores(), allocated_gb()) == (1, 1)
 
 
 def test_logs_keep_file_names_but_not_folders():
