@@ -4,7 +4,6 @@ import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
 from safetensors import safe_open
 from safetensors.torch import save
 from torch import Tensor
@@ -14,7 +13,7 @@ from adflow import __version__
 from adflow.errors import DatasetError
 from adflow.files import atomic
 from adflow.learning.cohort import Cohort, Member
-from adflow.models.ahead import ahead
+from adflow.models.ahead import on_each_core
 from adflow.models.inputs import InputError, Packed, encode_covariates, prepare_input
 from adflow.models.recipe import InputSpec
 from adflow.models.source import Source
@@ -53,7 +52,7 @@ def cache_cohort(source: Source, cohort: Cohort, spec: InputSpec, folder: Path) 
         covariates = encode_covariates(spec.covariates, member.age, member.sex)
         return Example(member, cached, covariates, cohort.classes.index(member.label))
 
-    examples = ahead(cache, cohort.members, torch.get_num_threads())
+    examples = on_each_core(cache, cohort.members)
     return list(
         tqdm(examples, "Preparing inputs", len(cohort.members), unit="scan", disable=None, leave=False)
     )

@@ -6,17 +6,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from adflow.errors import ModelError
 from adflow.learning.baselines import apply_baseline, baseline_features, feature_counts
-from adflow.learning.cohort import Cohort
+from adflow.learning.cohort import Cohort, Member
 from adflow.models.folder import BASELINES, ModelInfo, read_arrays
 from adflow.models.inputs import InputError, input_shape
-from adflow.models.predict import model_inputs
+from adflow.models.predict import each_scan, model_input
 from adflow.models.saliency import saliency_maps
 from adflow.models.source import Source
-from adflow.models.trained import load_model
+from adflow.models.trained import Outcome, load_model
 
 TEST, VALIDATION = "test", "validation"
 
@@ -43,32 +42,36 @@ def score_trial(
     if known := [member.scan.name for member in cohort.members if member.person in trained]:
         scores.left_out[info.trial, "trained on this person"] = known
     members = [member for member in cohort.members if member.person not in trained]
-    inputs = model_inputs(source, info, [(member.scan, member.age, member.sex) for member in members])
-    progress = tqdm(members, desc=f"{info.name}, trial {info.trial}", unit="scan", disable=None)
-    for member, given in zip(progress, inputs, strict=True):
-        role = VALIDATION if member.person in validated else TEST
+
+    def score(member: Member) -> tuple[dict[str, Outcome], dict[str, np.ndarray]] | str:
+        """Each method's outcome and each network's saliency, or why there are none."""
         try:
-            if isinstance(given, InputError):
-                raise given
-            volume, covariates = given
+            volume, covariates = model_input(source, member.scan, info, member.age, member.sex)
             outcomes = model.outcomes(model.probabilities(volume, covariates))
         except InputError as error:
-            scores.left_out[info.trial, error.status].append(member.scan.name)
-            continue
-        if role == VALIDATION:
-            scores.left_out[info.trial, "validated on this person"].append(member.scan.name)
+            return error.status
         for name, features in baseline_features(member, volume, info.scanners).items():
             if name in baselines and np.isfinite(features).all():
                 outcomes[name] = model.decide(name, apply_baseline(baselines[name], features))
+        if not saliency or member.person in validated:
+            return outcomes, {}
+        return outcomes, saliency_maps(model, volume, covariates, info.classes.index(member.label))
+
+    results = each_scan(model, score, members, f"{info.name}, trial {info.trial}")
+    for member, result in zip(members, results, strict=True):
+        if isinstance(result, str):
+            scores.left_out[info.trial, result].append(member.scan.name)
+            continue
+        (outcomes, maps), role = result, VALIDATION if member.person in validated else TEST
+        if role == VALIDATION:
+            scores.left_out[info.trial, "validated on this person"].append(member.scan.name)
         for method, (probabilities, choice) in outcomes.items():
             row = member.scan.columns | {"person": member.person, "model": info.name}
             row |= {"trial": str(info.trial), "method": method, "role": role}
             row |= {"label": member.label, "predicted": info.classes[choice]}
             scores.rows.append(row | {f"p_{c}": p for c, p in zip(info.classes, probabilities, strict=True)})
-        if saliency and role == TEST:
-            target = info.classes.index(member.label)
-            for network, values in saliency_maps(model, volume, covariates, target).items():
-                scores.saliency[network, member.label] += values
+        for network, values in maps.items():
+            scores.saliency[network, member.label] += values
 
 
 def _load_baselines(folder: Path, info: ModelInfo) -> dict[str, np.ndarray]:

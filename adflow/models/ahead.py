@@ -1,4 +1,4 @@
-"""Reading the next inputs while the present one is in use."""
+"""Working on the next items while the present one is in use. Importing this does not import torch."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -26,3 +26,18 @@ def ahead(read: Callable[[Item], Value], items: Iterable[Item], threads: int) ->
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def on_each_core(work: Callable[[Item], Value], items: Iterable[Item]) -> Iterator[Value]:
+    """:func:`ahead` on PyTorch's cores, with one thread an item: its threads spin when they must share."""
+    import torch
+
+    def alone(item: Item) -> Value:
+        torch.set_num_threads(1)
+        return work(item)
+
+    cores = torch.get_num_threads()
+    try:
+        yield from ahead(alone, items, cores)
+    finally:
+        torch.set_num_threads(cores)

@@ -1,31 +1,31 @@
 """Classifying scans from their derivatives."""
 
 import logging
+import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor
 from tqdm import tqdm
 
 from adflow.bids.labels import Labels, demographics
 from adflow.bids.names import Scan
 from adflow.errors import DatasetError
-from adflow.models.ahead import ahead
+from adflow.models.ahead import Item, Value, on_each_core
 from adflow.models.folder import MODEL, ModelInfo, check_engine, check_models, resolve_model
-from adflow.models.inputs import InputError, encode_covariates, prepare_input
+from adflow.models.inputs import InputError, encode_covariates, input_shape, prepare_input
+from adflow.models.network import full_precision
 from adflow.models.saliency import saliency_paths, write_saliency
 from adflow.models.source import Source
 from adflow.models.trained import VOTE, Trained, cached_model, load_model
 
 log = logging.getLogger(__name__)
 
-Person = tuple[Scan, float | None, str | None]
-"""A scan, with the age and sex."""
-Input = tuple[Tensor, Tensor]
-
+_SMALL_INPUT = 2**18
+"""Values of an input up to which reading it takes a good part of the time, and a network little memory."""
 AGE_MARGIN = 5.0
 """Years beyond its training ages for which a model that reads age still answers."""
 
@@ -47,24 +47,21 @@ def classify_scan(
     """
     source, model = Source.open(root), cached_model(model_dir, device)
     check_engine(model.info, source.engine)
-    (given,) = model_inputs(source, model.info, [(scan, age, sex)])
-    return _row(source, scan, model, given, saliency)
+    return _row(source, scan, model, age, sex, saliency)
 
 
-def model_inputs(source: Source, info: ModelInfo, scans: Sequence[Person]) -> Iterator[Input | InputError]:
-    """:func:`model_input` for each scan, or its error. The next scans are read on the other cores."""
-
-    def read(person: Person) -> Input | InputError:
-        try:
-            return model_input(source, person[0], info, *person[1:])
-        except InputError as error:
-            return error
-
-    return ahead(read, scans, min(torch.get_num_threads(), len(scans)))
+def each_scan(
+    model: Trained, work: Callable[[Item], Value], scans: Sequence[Item], title: str
+) -> Iterator[Value]:
+    """``work`` on each scan, in order. Small inputs go side by side, and a large one has all the cores."""
+    small = math.prod(input_shape(model.info.recipe.input)) <= _SMALL_INPUT
+    with full_precision():  # The setting is the process's, so no thread may put the default back.
+        results = (on_each_core if small else map)(work, scans)
+        yield from tqdm(results, title, len(scans), unit="scan", disable=None)
 
 
 def _row(
-    source: Source, scan: Scan, model: Trained, given: Input | InputError, saliency: bool
+    source: Source, scan: Scan, model: Trained, age: float | None, sex: str | None, saliency: bool
 ) -> dict[str, Any]:
     info = model.info
     columns = [f"p_{name}" for name in info.classes]
@@ -74,9 +71,8 @@ def _row(
     row["in_training"] = "yes" if source.person_key(scan) in info.seen else "no"
     maps = saliency_paths(source, scan, info)
     try:
-        if isinstance(given, InputError):
-            raise given
-        members = model.probabilities(*given)
+        volume, covariates = model_input(source, scan, info, age, sex)
+        members = model.probabilities(volume, covariates)
     except InputError as error:
         for stale in maps if saliency else ():
             stale.unlink(missing_ok=True)
@@ -89,11 +85,13 @@ def _row(
     if VOTE in outcomes:
         row[VOTE] = info.classes[outcomes[VOTE][1]]
     if saliency:
-        write_saliency(model, *given, maps)
+        write_saliency(model, volume, covariates, maps)
     return row
 
 
-def model_input(source: Source, scan: Scan, info: ModelInfo, age: float | None, sex: str | None) -> Input:
+def model_input(
+    source: Source, scan: Scan, info: ModelInfo, age: float | None, sex: str | None
+) -> tuple[Tensor, Tensor]:
     """A trained model's volume and covariates, or an :class:`InputError` that says why there are none."""
     if source.failed_qc(scan):
         raise InputError("failed_qc")
@@ -121,11 +119,15 @@ def predict_dataset(
     table = Labels(labels or root, scans, root) if labels or any(info.covariates for info in infos) else None
     for line in table.unmatched() if table else ():
         log.info(line)
-    people, rows = [(scan, *demographics(table.row(scan) if table else {})) for scan in scans], []
-    for folder, info in zip(folders, infos, strict=True):
-        model, inputs = load_model(folder, device), model_inputs(source, info, people)
-        for scan, given in zip(tqdm(scans, desc=info.name, unit="scan", disable=None), inputs, strict=True):
-            rows.append(scan.columns | _row(source, scan, model, given, saliency))
+    people = {scan: demographics(table.row(scan) if table else {}) for scan in scans}
+
+    def classify(model: Trained, scan: Scan) -> dict[str, Any]:
+        return scan.columns | _row(source, scan, model, *people[scan], saliency)
+
+    rows: list[dict[str, Any]] = []
+    for folder in folders:
+        model = load_model(folder, device)
+        rows += each_scan(model, partial(classify, model), scans, model.info.name)
     return sorted(rows, key=lambda row: row["scan"])
 
 

@@ -1,4 +1,5 @@
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from adflow.bids.labels import age_and_sex
 from adflow.bids.names import Scan
 from adflow.errors import ModelError
 from adflow.imaging.image import load_image
-from adflow.models.ahead import ahead
+from adflow.models.ahead import ahead, on_each_core
 from adflow.models.decision import vote
 from adflow.models.folder import BUNDLED, check_models, fingerprint, resolve_model
 from adflow.models.network import build_network
@@ -125,11 +126,16 @@ def test_reading_ahead_keeps_the_order_and_waits_for_its_consumer():
     assert list(results) == [-number for number in range(1, 50)]
 
 
-def test_a_dataset_on_several_threads_gives_each_scans_own_row(model, tmp_path, monkeypatch):
+def test_a_dataset_on_several_threads_gives_each_scans_own_row(model, tmp_path, request):
     root = make_dataset(tmp_path, 12, seed=3)
     add_scan(root, "sub-004", "AD", verdict="fail")
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
-    for row in predict_dataset(root, [model], device="cpu"):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(3)
+    rows = predict_dataset(root, [model], device="cpu", saliency=True)
+    assert list(on_each_core(lambda _: torch.get_num_threads(), range(9))) == [1] * 9
+    assert (torch.get_num_threads(), len(list(root.rglob("*_saliency.nii.gz")))) == (3, 2 * 11)
+    torch.set_num_threads(1)
+    for row in rows:
         age, sex = age_and_sex(root, scan := Scan(row["scan"]))
         assert row == scan.columns | classify_scan(root, scan, model, age=age, sex=sex)
 
