@@ -4,6 +4,7 @@ import os
 import signal
 from argparse import Namespace
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 
 from adflow.bids.raw import Selection
@@ -43,9 +44,16 @@ def _run(level: str, settings: Settings) -> int:
 
         run_group(settings)
         return 0
-    from adflow.workflows.participant import run_participants
+    from adflow.workflows.plugin import check_scheduler
+    from adflow.workflows.worker import first_worker
 
-    return SOME_SCANS_FAILED if any(outcome.error for outcome in run_participants(settings)) else 0
+    if settings.plugin_file:
+        check_scheduler(settings.plugin_file, settings.work_dir)
+    with closing(first_worker(settings)) as worker:  # It loads torch while this process loads the rest.
+        from adflow.workflows.participant import run_participants
+
+        outcomes = run_participants(settings, worker)
+    return SOME_SCANS_FAILED if any(outcome.error for outcome in outcomes) else 0
 
 
 def _settings(arguments: Namespace) -> Settings:

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -30,14 +31,31 @@ def read_plugin(file: Path | None) -> dict[str, Any]:
     return {"plugin": name, "plugin_args": {"mp_context": "forkserver"} | arguments}
 
 
+def check_scheduler(file: Path, work_dir: Path | None) -> None:
+    """Refuse a scheduler's plugin that could not run any scan."""
+    from adflow.workflows.schedulers import SCHEDULERS
+
+    name = read_plugin(file)["plugin"]
+    if name not in SCHEDULERS:
+        return
+    if work_dir is None:
+        raise AdflowError(f"The {name} plugin needs -w, with a folder that the cluster's nodes share.")
+    if missing := [program for program in SCHEDULERS[name].programs if not shutil.which(program)]:
+        raise AdflowError(f"The {name} plugin needs {', '.join(missing)}, not found on PATH.")
+
+
 def run_graph(workflow: Any, work_dir: Path, plugin: dict[str, Any]) -> None:
     """Raises :class:`ScanError` with the cause; for a fault of adflow's own, with the traceback as a note."""
+    from adflow.workflows.schedulers import MENDED
+
     logging.disable(logging.CRITICAL)  # Nipype narrates every node
     workflow.base_dir = str(work_dir)
     workflow.config["execution"].update(
         crashdump_dir=str(work_dir), stop_on_first_crash=True, create_report=False
     )
     workflow.config["execution"]["poll_sleep_duration"] = 0.05 if plugin["plugin"] == "MultiProc" else 2
+    if mended := MENDED.get(plugin["plugin"]):
+        plugin = {"plugin": mended(plugin_args=plugin["plugin_args"])}
     try:
         workflow.run(**plugin)
     except RuntimeError as error:
