@@ -16,6 +16,11 @@ def add_option(parser: Any, name: str, *short: str, **settings: Any) -> None:
         parser.add_argument(f"--{name.replace('-', '_')}", **twin)
 
 
+def add_device(parser: Any) -> None:
+    about = "where to compute; auto, the default, uses a GPU if there is one"
+    add_option(parser, "device", choices=("auto", "cpu", "cuda"), default="auto", help=about)
+
+
 def exit_status(program: str, work: Callable[[], int]) -> int:
     """Do a command's work. What the user can put right, or did on purpose, is said without a traceback."""
     try:

@@ -3,13 +3,14 @@
 import logging
 from argparse import Namespace
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from adflow.bids.tsv import write_tsv
 from adflow.cli.common import exit_status
 from adflow.cli.model_parser import build_parser
-from adflow.models.folder import BUNDLED
-from adflow.models.recipe import load_recipe
+
+if TYPE_CHECKING:
+    from adflow.learning.study import Study
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -33,6 +34,7 @@ def _run(arguments: Namespace) -> int:
 
 def _train(arguments: Namespace) -> str:
     from adflow.learning.train import Job, plan_study, train_study
+    from adflow.models.recipe import load_recipe
 
     classes = {"cohort.classes": arguments.classes} if arguments.classes else {}
     study = plan_study(
@@ -44,6 +46,8 @@ def _train(arguments: Namespace) -> str:
         start_from=arguments.start_from,
         fixed_classes=bool(classes),
     )
+    if arguments.dry_run:
+        return _still_to_train(study, arguments)
     job = Job(
         arguments.trial,
         arguments.fold,
@@ -58,7 +62,26 @@ def _train(arguments: Namespace) -> str:
     )
 
 
+def _still_to_train(study: "Study", arguments: Namespace) -> str:
+    """A line for each network, as the options that select it. workflows/slurm.sh reads them."""
+    from adflow.models.folder import DESCRIPTION
+
+    study.check_folder()
+    lines = [
+        f"--trial {trial.number} --fold {fold} --network {network}"
+        for trial in study.trials
+        if trial.number in (arguments.trial or [trial.number])
+        and not (study.model_folder(trial) / DESCRIPTION).exists()
+        for network, fold in study.networks()
+        if fold in (arguments.fold or [fold])
+        and network in (arguments.network or [network])
+        and not study.is_trained(trial, network, fold)
+    ]
+    return "\n".join([f"Networks still to train: {len(lines)}", *lines])
+
+
 def _predict(arguments: Namespace) -> str:
+    from adflow.models.folder import BUNDLED
     from adflow.models.predict import check_replaceable, predict_dataset, summarise
 
     check_replaceable(arguments.out_tsv)

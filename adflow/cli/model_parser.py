@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from adflow import __version__
-from adflow.cli.common import add_option
-from adflow.models.folder import BUNDLED
-from adflow.models.recipe import recipe_names
+from adflow.cli.common import add_device, add_option
+from adflow.data import DATA_DIR
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -30,62 +29,147 @@ def build_parser() -> argparse.ArgumentParser:
 
 def _train(parser: argparse.ArgumentParser) -> None:
     _data(parser, "model_dir", "a new folder for the model")
-    add_option(parser, "recipe", required=True, help=f"a TOML file, or one of: {', '.join(recipe_names())}")
+    recipes = ", ".join(sorted(file.stem for file in DATA_DIR.glob("recipes/*.toml")))
+    add_option(
+        parser,
+        "recipe",
+        required=True,
+        metavar="NAME_OR_TOML",
+        help=f"what to train, and how: a TOML file, or one of {recipes}",
+    )
     _many(parser, "set", "KEY=VALUE", _setting, "change the recipe, as in training.epochs=10")
     _cohort(parser)
     _many(parser, "classes", "CLASS", str, "the classes in order; of two, the second is the positive one")
-    add_option(parser, "name", help="the model's name in tables (default: the folder's)")
-    add_option(parser, "start-from", metavar="MODEL", help="go on from this model's weights")
     add_option(
-        parser, "weights", type=Path, metavar="FILE", help="pretrained weights, instead of downloading"
+        parser, "name", metavar="NAME", help="the model's name in prediction tables (default: the folder's)"
     )
-    add_option(parser, "cache-dir", type=Path, metavar="DIR", help="keep prepared inputs here")
-    _many(parser, "trial", "N", int, "train only these trials, counted from 1")
-    _many(parser, "fold", "N", int, "train only these folds, counted from 1")
-    _many(parser, "network", "NAME", str, "train only these networks of an ensemble")
+    add_option(
+        parser,
+        "start-from",
+        metavar="MODEL",
+        help="begin with the weights of this trained model, which must read the same input",
+    )
+    add_option(
+        parser,
+        "weights",
+        type=Path,
+        metavar="FILE",
+        help="a local copy of the recipe's pretrained (ImageNet) weights, so that nothing is downloaded",
+    )
+    add_option(
+        parser,
+        "cache-dir",
+        type=Path,
+        metavar="DIR",
+        help="keep the prepared inputs in this folder, best on a fast disk (default: in MODEL_DIR.training)",
+    )
+    _many(
+        parser,
+        "trial",
+        "N",
+        int,
+        "train only these trials (repeats of the study on new splits), counted from 1",
+    )
+    _many(parser, "fold", "N", int, "train only these cross-validation folds, counted from 1")
+    _many(parser, "network", "NAME", str, "train only these architectures of an ensemble")
+    add_option(
+        parser, "dry-run", action="store_true", help="list the networks still to train, and write nothing"
+    )
 
 
 def _predict(parser: argparse.ArgumentParser) -> None:
     _data(parser, "out_tsv", "the table to write")
-    _many(parser, "model", "NAME_OR_DIR", str, f"the models (default: {BUNDLED})")
+    _many(parser, "model", "NAME_OR_DIR", str, "folders made by train (default: the bundled model)")
     add_option(
-        parser, "saliency", action="store_true", help="also write saliency maps beside the derivatives"
+        parser,
+        "saliency",
+        action="store_true",
+        help="also map which voxels drove each prediction, beside the derivatives",
     )
 
 
 def _evaluate(parser: argparse.ArgumentParser) -> None:
     _data(parser, "out_dir", "a folder for the tables and the page")
-    _many(parser, "model", "NAME_OR_DIR", str, "the models or studies", required=True)
+    _many(
+        parser,
+        "model",
+        "NAME_OR_DIR",
+        str,
+        "folders made by train, or the bundled model's name",
+        required=True,
+    )
     _cohort(parser)
     _many(parser, "by", "COLUMN", str, "also score each value of these columns, such as site")
-    _many(parser, "describe", "COLUMN", str, "add these columns to the cohort table")
-    add_option(parser, "saliency", action="store_true", help="average saliency maps, and list their regions")
+    _many(parser, "describe", "COLUMN", str, "also summarise these columns for each class, in cohort.tsv")
+    add_option(
+        parser,
+        "saliency",
+        action="store_true",
+        help="also map which voxels drove each class's predictions on average, and rank the regions",
+    )
 
 
 def _compare(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("evaluations", nargs=2, type=Path, metavar="EVALUATION_DIR")
-    add_option(parser, "out-dir", type=Path, metavar="DIR", help="also write the tables here")
+    parser.add_argument(
+        "evaluations", nargs=2, type=Path, metavar="EVALUATION_DIR", help="two output folders of evaluate"
+    )
+    add_option(
+        parser,
+        "out-dir",
+        type=Path,
+        metavar="DIR",
+        help="write the tables to this folder, besides printing them",
+    )
 
 
 def _info(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", metavar="NAME_OR_DIR", help="a model, a recipe's name or a TOML file")
+    parser.add_argument(
+        "name", metavar="NAME_OR_DIR", help="a model's folder or name, or a recipe's TOML file or name"
+    )
 
 
 def _data(parser: argparse.ArgumentParser, output: str, about: str) -> None:
     parser.add_argument("derivatives", type=Path, metavar="DERIVATIVES", help="adflow's output folder")
     parser.add_argument(output, type=Path, metavar=output.upper(), help=about)
     add_option(
-        parser, "labels", type=Path, help="a BIDS folder or a table (default: the tables in DERIVATIVES)"
+        parser,
+        "labels",
+        type=Path,
+        metavar="BIDS_DIR_OR_TABLE",
+        help="where diagnoses, ages and sexes are: the raw dataset, or a TSV or CSV file "
+        "(default: the tables in DERIVATIVES)",
     )
-    add_option(parser, "device", choices=("auto", "cpu", "cuda"), default="auto")
+    add_device(parser)
 
 
 def _cohort(parser: argparse.ArgumentParser) -> None:
-    add_option(parser, "label-column", metavar="COLUMN", help="the column of labels (default: the recipe's)")
-    add_option(parser, "select", nargs="*", action="extend", metavar="CONDITION", help="as in 'age >= 60'")
-    _many(parser, "merge", "CLASS=LABELS", _merge, "as in MCI=EMCI,LMCI or 'old=>=50'")
     add_option(
-        parser, "match-years", type=float, metavar="YEARS", help="match classes on sex and age; 0 is off"
+        parser,
+        "label-column",
+        metavar="COLUMN",
+        help="the column that holds each scan's class (default: the recipe's)",
+    )
+    add_option(
+        parser,
+        "select",
+        nargs="*",
+        action="extend",
+        metavar="CONDITION",
+        help="use only scans that meet every condition, as in 'age >= 60'; with none, drop the recipe's",
+    )
+    _many(
+        parser,
+        "merge",
+        "CLASS=LABELS",
+        _merge,
+        "make one class of several labels or of a range, as in MCI=EMCI,LMCI or 'old=>=50'",
+    )
+    add_option(
+        parser,
+        "match-years",
+        type=float,
+        metavar="YEARS",
+        help="use only people matched across classes on sex, and on age within this many years; 0 is off",
     )
     add_option(parser, "all-scans", action="store_true", help="use every scan, not each person's earliest")
 

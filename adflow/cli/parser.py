@@ -7,7 +7,7 @@ from typing import Any
 
 from adflow import __version__
 from adflow.bids.names import ENGINE_SPACES
-from adflow.cli.common import add_option
+from adflow.cli.common import add_device, add_option
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -18,9 +18,13 @@ def build_parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     parser.add_argument("bids_dir", type=Path, metavar="BIDS_DIR", help="the raw BIDS dataset; only read")
-    parser.add_argument("out_dir", type=Path, metavar="OUT_DIR", help="the folder for the derivatives")
     parser.add_argument(
-        "analysis_level", choices=("participant", "group"), help="process the scans, or gather their results"
+        "out_dir", type=Path, metavar="OUT_DIR", help="the folder for the results; a second run resumes in it"
+    )
+    parser.add_argument(
+        "analysis_level",
+        choices=("participant", "group"),
+        help="participant processes the scans; group then gathers their results into tables and a page",
     )
     parser.add_argument("--version", action="version", version=f"adflow {__version__}")
     _selection(parser.add_argument_group("which scans"))
@@ -47,50 +51,102 @@ def _selection(group: Any) -> None:
         type=_shard,
         default=(1, 1),
         metavar="I/N",
-        help="only part I of N of the participants",
+        help="divide the participants into N parts and process only part I, counted from 1",
     )
 
 
 def _method(group: Any) -> None:
-    add_option(group, "engine", choices=tuple(ENGINE_SPACES), default="fast", help="default: fast")
-    add_option(group, "spm-command", metavar="COMMAND", help="how to start SPM, for --engine spm")
+    add_option(
+        group,
+        "engine",
+        choices=tuple(ENGINE_SPACES),
+        default="fast",
+        help="what segments and registers: adflow's own method (fast, the default), ANTs, or your SPM12",
+    )
+    add_option(
+        group,
+        "spm-command",
+        metavar="COMMAND",
+        help="the command that starts SPM12, for the spm engine (default: SPMMCRCMD, MATLABCMD or matlab)",
+    )
     add_option(
         group,
         "model",
         nargs="+",
         action="extend",
         metavar="NAME_OR_DIR",
-        help="the models to predict with, or none (default: the bundled model)",
+        help="folders made by adflow-model train, or none for no prediction (default: the bundled model)",
     )
-    add_option(group, "no-saliency", action="store_true", help="predict without writing saliency maps")
+    add_option(
+        group,
+        "no-saliency",
+        action="store_true",
+        help="save time by not mapping which voxels drove each prediction",
+    )
     add_option(
         group,
         "skull-strip",
         choices=("auto", "force", "skip"),
         default="auto",
-        help="auto, the default, skips brain extraction for a scan that is already stripped",
+        help="always extract the brain (force), never (skip), or unless the scan looks stripped already "
+        "(auto, the default)",
     )
 
 
 def _resources(group: Any) -> None:
-    add_option(group, "device", choices=("auto", "cpu", "cuda"), default="auto", help="default: a GPU if any")
-    add_option(group, "nprocs", type=_count, metavar="N", help="cores in all (default: the job's allocation)")
+    add_device(group)
     add_option(
-        group, "omp-nthreads", type=_count, metavar="N", help="threads a scan (default: an even share)"
+        group,
+        "nprocs",
+        type=_count,
+        metavar="N",
+        help="the most cores to use (default: the job's allocation)",
     )
     add_option(
-        group, "mem-gb", type=_amount, metavar="G", help="memory in all (default: the job's allocation)"
+        group,
+        "omp-nthreads",
+        type=_count,
+        metavar="N",
+        help="threads for each scan (default: an even share of the cores)",
     )
-    add_option(group, "work-dir", "-w", type=Path, help="where work files go (default: the temporary folder)")
-    add_option(group, "use-plugin", type=Path, metavar="YAML", help="hand each graph to a Nipype plugin")
+    add_option(
+        group,
+        "mem-gb",
+        type=_amount,
+        metavar="G",
+        help="gigabytes of memory, which limit how many scans run at once (default: the job's allocation)",
+    )
+    add_option(
+        group,
+        "work-dir",
+        "-w",
+        type=Path,
+        metavar="DIR",
+        help="where work files stay while a scan is processed (default: the temporary folder)",
+    )
+    add_option(
+        group,
+        "use-plugin",
+        type=Path,
+        metavar="YAML",
+        help="run each step through the Nipype plugin that this file names, such as SLURM, SGE, PBS or LSF",
+    )
     add_option(group, "overwrite", action="store_true", help="process finished scans again")
     add_option(
-        group, "dry-run", action="store_true", help="list the scans and write only the methods and graph"
+        group,
+        "dry-run",
+        action="store_true",
+        help="list the scans, write the methods text and the graph, and process nothing",
     )
 
 
 def _group(group: Any) -> None:
-    add_option(group, "label-column", metavar="COLUMN", help="compare grey matter by this column (VBM)")
+    add_option(
+        group,
+        "label-column",
+        metavar="COLUMN",
+        help="compare grey matter voxel by voxel (VBM) between this column's groups, such as diagnosis",
+    )
     add_option(
         group,
         "covariates",
@@ -98,9 +154,15 @@ def _group(group: Any) -> None:
         action="extend",
         default=[],
         metavar="COLUMN",
-        help="what to adjust that for, beyond age, sex and intracranial volume",
+        help="columns to adjust the comparison for, besides age, sex and intracranial volume",
     )
-    add_option(group, "labels", type=Path, metavar="TABLE", help="the columns' table (default: BIDS_DIR's)")
+    add_option(
+        group,
+        "labels",
+        type=Path,
+        metavar="TABLE",
+        help="a TSV or CSV file with ages, sexes and those columns (default: the tables in BIDS_DIR)",
+    )
 
 
 def _shard(text: str) -> tuple[int, int]:
