@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo lint test test-tools generated benchmarks
+.PHONY: install demo lint test test-tools test-cluster test-package generated benchmarks
 
 install: .venv/installed
 
@@ -28,7 +28,18 @@ test-tools:
 test: lint test-tools
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
+# Needs root, for the cluster's private namespaces, and Debian or an installed SLURM.
+test-cluster: install
+	@if ! { command -v slurmctld && command -v munged && command -v ip; } >/dev/null; then \
+		apt-get update -qq && apt-get install -y -qq --no-install-recommends slurm-wlm munge iproute2 >/dev/null; \
+	fi
+	OMP_NUM_THREADS=1 tests/cluster/with_slurm.sh $(BIN)/pytest tests/cluster
+
+test-package: install
+	$(BIN)/pytest tests/package
+
 generated: install
+	$(BIN)/python .ci/describe.py
 	$(BIN)/python .ci/regenerate.py
 
 benchmarks: install
