@@ -7,7 +7,7 @@ from importlib.metadata import distribution
 import numpy as np
 import torch
 
-from adflow.imaging.sampling import as_tensor, exact_convolutions
+from adflow.imaging.sampling import as_tensor, full_precision
 
 WHOLE_HEAD = "bbox_model"
 """Finds the brain roughly in a whole field of view."""
@@ -20,7 +20,7 @@ def brain_probability(network: str, volume: np.ndarray, device: str) -> np.ndarr
     data = as_tensor(volume, device).clamp(0, 1000)
     data = (data - data.mean()) * (0.226 / data.std().clamp(min=1e-6)) + 0.449
     # TorchScript's optimiser costs more than it saves on so few calls, and changes results between them.
-    with torch.inference_mode(), torch.jit.optimized_execution(False), exact_convolutions():
+    with torch.inference_mode(), torch.jit.optimized_execution(False), full_precision():
         return _load(network, device)(data[None, None])[0, 1].contiguous().cpu().numpy()
 
 

@@ -161,6 +161,6 @@ def resolve_device(name: str) -> str:
     return name if name != "auto" else "cuda" if torch.cuda.is_available() else "cpu"
 
 
-def exact_convolutions() -> AbstractContextManager[None]:
+def full_precision() -> AbstractContextManager[None]:
     """On a GPU, convolve repeatably and in full float32: cuDNN's default keeps three digits."""
     return torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)

@@ -4,8 +4,9 @@ PyTorch and BLAS divide a sum or a matrix product by their number of threads, so
 on that number. Here the work is cut into the same pieces whatever the count, and each gets one thread.
 """
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from functools import partial
@@ -14,6 +15,8 @@ from typing import Any, TypeVar
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _HELPERS: ContextVar[ThreadPoolExecutor | None] = ContextVar("helpers", default=None)
+_MOST_THREADS = 8
+"""Of :func:`ahead`, each of which holds a volume or two in memory."""
 
 
 @contextmanager
@@ -48,3 +51,34 @@ def together(*tasks: Callable[[], Any]) -> list[Any]:
 
 def each(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
     return together(*(partial(function, item) for item in items))
+
+
+def ahead(read: Callable[[_Item], _Result], items: Iterable[_Item], threads: int) -> Iterator[_Result]:
+    """``map`` on threads. Unlike ``Executor.map`` it waits for its consumer, so memory stays bounded."""
+    threads = min(threads, _MOST_THREADS)
+    if threads < 2:
+        yield from map(read, items)
+        return
+    pending: deque[Future[_Result]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for item in items:
+            pending.append(pool.submit(read, item))
+            if len(pending) >= 2 * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def on_each_core(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
+    """:func:`ahead` on PyTorch's cores, with one thread an item: its threads spin when they must share."""
+    import torch
+
+    def alone(item: _Item) -> _Result:
+        torch.set_num_threads(1)
+        return work(item)
+
+    cores = torch.get_num_threads()
+    try:
+        yield from ahead(alone, items, cores)
+    finally:
+        torch.set_num_threads(cores)

@@ -12,8 +12,8 @@ from tqdm import tqdm
 from adflow import __version__
 from adflow.errors import DatasetError
 from adflow.files import atomic
+from adflow.imaging.threads import on_each_core
 from adflow.learning.cohort import Cohort, Member
-from adflow.models.ahead import on_each_core
 from adflow.models.inputs import InputError, Packed, encode_covariates, prepare_input
 from adflow.models.recipe import InputSpec
 from adflow.models.source import Source

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, default_collate
 
+from adflow.imaging.threads import ahead
 from adflow.learning.cache import Example
-from adflow.models.ahead import ahead
 from adflow.models.inputs import with_slice_number
 
 _READERS = 4

@@ -23,8 +23,8 @@ from adflow.imaging import template
 from adflow.imaging.grid import MNI_GRID
 from adflow.imaging.image import Image, load_image
 from adflow.imaging.resample import blur, regrid, resample
+from adflow.imaging.threads import ahead
 from adflow.learning.vbm_design import Design
-from adflow.models.ahead import ahead
 
 GRID = MNI_GRID.with_spacing(2)
 FWHM_MM = 8.0

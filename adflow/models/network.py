@@ -3,7 +3,6 @@
 import importlib
 import itertools
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Self
@@ -15,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from adflow.errors import ModelError
+from adflow.imaging.sampling import full_precision
 from adflow.models.inputs import input_shape, with_slice_number
 from adflow.models.recipe import Recipe
 
@@ -75,11 +75,6 @@ class Network(nn.Module):
                 if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
                     layers[index], layers[index + 1] = nn.utils.fuse_conv_bn_eval(conv, norm), nn.Identity()
         return self.requires_grad_(False)
-
-
-def full_precision() -> AbstractContextManager[None]:
-    """Repeatable float32 convolutions on a GPU. By default they round their inputs to three digits."""
-    return torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
 
 
 def build_network(architecture: str, recipe: Recipe, classes: int) -> Network:

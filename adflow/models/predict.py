@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from torch import Tensor
 from tqdm import tqdm
@@ -14,13 +14,16 @@ from tqdm import tqdm
 from adflow.bids.labels import Labels, demographics
 from adflow.bids.names import Scan
 from adflow.errors import DatasetError
-from adflow.models.ahead import Item, Value, on_each_core
+from adflow.imaging.sampling import full_precision
+from adflow.imaging.threads import on_each_core
 from adflow.models.folder import MODEL, ModelInfo, check_engine, check_models, resolve_model
 from adflow.models.inputs import InputError, encode_covariates, input_shape, prepare_input
-from adflow.models.network import full_precision
 from adflow.models.saliency import saliency_paths, write_saliency
 from adflow.models.source import Source
 from adflow.models.trained import VOTE, Trained, cached_model, load_model
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
 
 log = logging.getLogger(__name__)
 

@@ -8,9 +8,10 @@ from torch import Tensor
 
 from adflow.bids.names import Scan
 from adflow.imaging.image import Image, save_image
+from adflow.imaging.sampling import full_precision
 from adflow.models.folder import ModelInfo, bids_label
 from adflow.models.inputs import input_grid
-from adflow.models.network import Network, full_precision
+from adflow.models.network import Network
 from adflow.models.source import Source
 from adflow.models.trained import Trained
 

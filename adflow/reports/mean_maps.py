@@ -9,7 +9,7 @@ from adflow.bids import names
 from adflow.bids.names import Scan
 from adflow.errors import ScanError
 from adflow.imaging.image import Image, save_image
-from adflow.models.ahead import ahead
+from adflow.imaging.threads import ahead
 from adflow.reports.results import TISSUE_VOLUMES
 from adflow.reports.slices import WHOLE_BRAIN, Figure, Panel, Volume, greys
 

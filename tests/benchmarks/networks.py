@@ -1,13 +1,10 @@
 """Time the full-size networks on random inputs, each beside its baseline in the same run.
 
-    python -m tests.benchmarks.networks [--device cpu|cuda] [--parts prediction epoch memory]
-
 ``prediction``: one scan, against the same weights in PyTorch's own layers, contiguous and float32.
 ``epoch``: an epoch from the cache on disk, against the same steps on a batch that is on the device.
 ``memory``: on a GPU, the most that PyTorch holds during the training steps of each recipe.
 """
 
-import argparse
 import tempfile
 import time
 from pathlib import Path
@@ -123,27 +120,3 @@ def memory_rows(device):
             "Reserved, GB": f"{torch.cuda.max_memory_reserved() / 1e9:.1f}",
         }
         del trainer
-
-
-PARTS = {"prediction": prediction_rows, "epoch": epoch_rows, "memory": memory_rows}
-
-
-def print_table(rows):
-    """Rows of equal keys as Markdown, each as soon as it is measured."""
-    for number, row in enumerate(rows):
-        if not number:
-            print(f"\n| {' | '.join(row)} |\n{'|---' * len(row)}|")
-        print(f"| {' | '.join(map(str, row.values()))} |", flush=True)
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    arguments = parser.parse_args()
-    for part in arguments.parts:
-        print_table(PARTS[part](arguments.device))
-
-
-if __name__ == "__main__":
-    main()

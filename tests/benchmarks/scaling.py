@@ -1,12 +1,9 @@
 """Time ``group``, ``predict`` and ``evaluate`` as whole commands, on a study and on one ten times its size.
 
-    python -m tests.benchmarks.scaling [--scans N] [--parts group morphometry predict evaluate]
-
 The studies are hard links to the demo scan's 1 mm derivatives, with random labels. The model is the
 bundled one.
 """
 
-import argparse
 import subprocess
 import tempfile
 from pathlib import Path
@@ -14,8 +11,7 @@ from pathlib import Path
 from adflow.bids import names
 from adflow.imaging.image import load_image, save_image
 from adflow.models.folder import BUNDLED
-from tests.benchmarks.networks import print_table
-from tests.benchmarks.speed import measure
+from tests.benchmarks.usage import measure
 from tests.datasets import BIN, DEMO
 from tests.reports.synthetic import MODULATED, Study
 
@@ -53,16 +49,16 @@ def enlarge(demo, folder, count):
     return {"folder": folder, "bids": study.bids, "out": study.out}
 
 
-def scaling_rows(scans=40, parts=tuple(COMMANDS)):
+def scaling_rows(scans=40):
     with tempfile.TemporaryDirectory() as temporary:
         demo = Path(temporary, "demo")
         subprocess.run([BIN / "adflow", DEMO, demo, "participant"], check=True, capture_output=True)
-        for part in parts:
+        for part in COMMANDS:
             sizes = [scans * factor * (10 if part == "group" else 1) for factor in (1, 10)]
             studies = [enlarge(demo, Path(temporary, f"{part}-{size}"), size) for size in sizes]
             program, *words = COMMANDS[part].split()
             commands = ([BIN / program, *(word.format(**paths) for word in words)] for paths in studies)
-            seconds, memory = zip(*map(measure, commands), strict=True)
+            seconds, memory, _ = zip(*map(measure, commands), strict=True)
             yield {
                 "Command": part,
                 "Scans": f"{sizes[0]:,} and {sizes[1]:,}",
@@ -70,16 +66,3 @@ def scaling_rows(scans=40, parts=tuple(COMMANDS)):
                 "ms a further scan": f"{1000 * (seconds[1] - seconds[0]) / (sizes[1] - sizes[0]):.1f}",
                 "Peak GB": f"{memory[0]:.2f} and {memory[1]:.2f}",
             }
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument(
-        "--scans", type=int, default=40, help="in the smaller study; ten times more for group"
-    )
-    parser.add_argument("--parts", nargs="+", choices=COMMANDS, default=list(COMMANDS))
-    print_table(scaling_rows(**vars(parser.parse_args())))
-
-
-if __name__ == "__main__":
-    main()

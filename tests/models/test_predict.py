@@ -9,7 +9,7 @@ from adflow.bids.labels import age_and_sex
 from adflow.bids.names import Scan
 from adflow.errors import ModelError
 from adflow.imaging.image import load_image
-from adflow.models.ahead import ahead, on_each_core
+from adflow.imaging.threads import ahead, on_each_core
 from adflow.models.decision import vote
 from adflow.models.folder import BUNDLED, check_models, fingerprint, resolve_model
 from adflow.models.network import build_network

@@ -1,0 +1,46 @@
+"""The time and memory that a command takes, and tables of them."""
+
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+
+class Usage(NamedTuple):
+    seconds: float
+    total_gb: float
+    """Each process's own peak, summed over those that ran at once."""
+    largest_gb: float
+    """The highest peak of one process."""
+
+
+def measure(command, status=0):
+    """Run a command that must end with ``status``. Linux keeps the peaks, so no spike is missed."""
+    started, total, largest = time.perf_counter(), 0, 0
+    with subprocess.Popen(
+        command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL if status else None
+    ) as run:
+        while run.poll() is None:
+            with suppress(psutil.Error, OSError, IndexError):
+                children = psutil.Process(run.pid).children(recursive=True)
+                peaks = [_peak_gb(process.pid) for process in (run, *children)]
+                total, largest = max(total, sum(peaks)), max(largest, *peaks)
+            with suppress(subprocess.TimeoutExpired):
+                run.wait(0.2)
+    assert run.returncode == status, command
+    return Usage(time.perf_counter() - started, total, largest)
+
+
+def _peak_gb(pid):
+    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e9
+
+
+def print_table(rows):
+    """Rows of equal keys as Markdown, each as soon as it is measured."""
+    for number, row in enumerate(rows):
+        if not number:
+            print(f"\n| {' | '.join(row)} |\n{'|---' * len(row)}|")
+        print(f"| {' | '.join(map(str, row.values()))} |", flush=True)
