@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from adflow.workflows.schedulers import SCHEDULERS
 from tests.cluster import toy
 from tests.datasets import DEMO, REPOSITORY, adflow
 
@@ -74,3 +75,26 @@ def test_a_refusal_is_shown_and_kept_out_of_the_output(plugin_file, tmp_path):
     assert "sub-colin27_T1w.nii.gz: qsub did not accept" in done.stdout
     assert "alice" in done.stderr
     assert not [file for file in tmp_path.glob("out/**/*.*") if b"alice" in file.read_bytes()]
+
+
+def sge_listing(state):
+    job = f"<JB_job_number>7</JB_job_number><state>{state}</state>"
+    return f"echo '<job_info><job_list>{job}</job_list></job_info>'"
+
+
+@pytest.mark.parametrize(
+    ("name", "answer", "pending"),
+    [
+        ("SLURM", "echo Socket timed out >&2; exit 1", True),
+        ("SLURM", "echo Invalid job id specified >&2; exit 1", False),
+        ("SGE", "exit 1", True),
+        ("SGE", sge_listing("qw"), True),
+        ("SGE", sge_listing("Eqw"), False),
+    ],
+)
+def test_a_silent_scheduler_is_awaited_and_a_broken_job_is_not(tmp_path, monkeypatch, name, answer, pending):
+    program = tmp_path / SCHEDULERS[name].programs[1]
+    program.write_text(f"#!/bin/sh\n{answer}\n")
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert SCHEDULERS[name]._is_pending(None, 7) is pending
