@@ -18,6 +18,7 @@ from adflow.bids.raw import check_readable
 from adflow.errors import ScanError
 from adflow.imaging.grid import Grid
 from adflow.imaging.image import Image
+from adflow.imaging.mp2rage import clear_background
 from adflow.imaging.resample import regrid, resample
 
 MAX_AXIS = 1024
@@ -29,6 +30,10 @@ _MAX_HELD = 2**27
 """Voxels in memory at once: a cube of 512 mm at 1 mm."""
 _SLAB = 16
 """Slices that are read at once."""
+_TRACE_MM = 2
+_STRAY = 5000
+"""A voxel this bright is no tissue. Even capped, it would coarsen the histograms that ANTs registers by."""
+_NEIGHBOURS = np.concatenate([np.eye(3, dtype=int), -np.eye(3, dtype=int)])
 _UNIT_MM = {1: 1000.0, 3: 0.001}
 """NIfTI's codes for metres and microns."""
 _READ_ERRORS: Any = (OSError, EOFError, ValueError, igzip_lib.IsalError, HeaderDataError, WrapStructError)
@@ -49,10 +54,10 @@ def conform(path: Path) -> tuple[Image, list[str]]:
     except _READ_ERRORS as error:
         raise ScanError("the file is truncated, damaged or not NIfTI") from error
     _rescale(image.data)
-    square = _without_shear(image.grid)
-    if square.matches(image.grid):
-        return Image(image.data, square.affine), remarks
-    return resample(image, square), remarks
+    cleared = clear_background(image)
+    if cleared is not image and image.grid.spacing.max() > 1.5:
+        remarks.append("this coarse MP2RAGE lost scalp with its background, so icv_ml is unreliable")
+    return _without_shear(cleared), remarks
 
 
 def _read_header(file: IO[bytes]) -> nib.Nifti1Header:
@@ -131,17 +136,30 @@ def _world_grid(header: nib.Nifti1Header) -> tuple[Grid, list[str]]:
 
 
 def _rescale(data: np.ndarray) -> None:
-    """Bring the head's 99.5th percentile to 1000, in place, and cap stray bright voxels."""
+    """In place, make the least value 0 and the head's 99.5th percentile 1000, and mend stray voxels."""
     some = data[::2, ::2, ::2].copy()
     if some.min() == some.max():
         raise ScanError("the image is constant")
+    if some.min() > 0:
+        data -= data.min()
+        some = data[::2, ::2, ::2]
     level = np.minimum(some, np.quantile(some[some > 0], 0.99)).mean()
     data *= np.float32(1000 / np.quantile(some[some > level], 0.995))
+    if data.max() > _STRAY:
+        stray = np.argwhere(data > _STRAY)
+        around = (stray[:, None] + _NEIGHBOURS).clip(0, np.array(data.shape) - 1)
+        data[tuple(stray.T)] = np.median(data[tuple(around.T)], 0)
     np.minimum(data, 2000, out=data)
 
 
-def _without_shear(grid: Grid) -> Grid:
-    """The nearest grid with perpendicular axes, the only kind that ITK and a qform can hold."""
+def _without_shear(image: Image) -> Image:
+    """The image on the nearest grid with perpendicular axes, the only kind that ITK and a qform can hold."""
+    grid = image.grid
     left, _, right = np.linalg.svd(grid.affine[:3, :3] / grid.spacing)
     axes = left @ right * grid.spacing
-    return Grid(grid.shape, from_matvec(axes, grid.center - axes @ (np.array(grid.shape) - 1) / 2))
+    square = Grid(grid.shape, from_matvec(axes, grid.center - axes @ (np.array(grid.shape) - 1) / 2))
+    if square.matches(grid):
+        return Image(image.data, square.affine)
+    # For a trace of shear, the blur of interpolation would change tissue volumes more than the shear does.
+    is_trace = np.abs(square.corners - grid.corners).max() < _TRACE_MM
+    return resample(image, square, mode="nearest" if is_trace else "bilinear")

@@ -26,6 +26,8 @@ _CONVINCING = 0.5
 _FINALISTS = 8
 _STRIPPED_RATIO = 1.4
 """A stripped scan has signal in little more than its brain. Zeroing the air does not make a head so."""
+_LOOSE_RATIO = 1.08
+"""Well-stripped scans gave 0.95 to 1.01, and those that kept 4 mm around the brain 1.11."""
 _USUAL_BRAIN_ML = 1300
 
 
@@ -35,14 +37,16 @@ class Pose:
     """A rough affine from template world points to the scan's."""
     stripped: bool
     """Whether the scan is to be taken as a brain without its skull."""
+    loose: bool = False
+    """Whether its stripping left so much around the brain that the rest must be removed."""
 
     def save(self, path: Path) -> Path:
-        return write_json(path, {"matrix": self.matrix.tolist(), "stripped": self.stripped})
+        return write_json(path, vars(self) | {"matrix": self.matrix.tolist()})
 
     @classmethod
     def load(cls, path: Path | str) -> "Pose":
         content = read_json(Path(path))
-        return cls(np.array(content["matrix"]), content["stripped"])
+        return cls(**content | {"matrix": np.array(content["matrix"])})
 
 
 def find_pose(head: Image, skull_strip: str = "auto", device: str = "cpu") -> Pose:
@@ -55,7 +59,7 @@ def find_pose(head: Image, skull_strip: str = "auto", device: str = "cpu") -> Po
     as_stored, *turns = _quarter_turns()
     brain = _rough_brain(small, _view(small.grid, as_stored), device)
     # The rough mask of a turned brain can be far too small, so this first guess assumes a usual size.
-    signal_ml = has_signal(head).data.sum() * head.grid.voxel_ml
+    signal_ml = _volume_ml(has_signal(head))
     stripped = signal_ml < _STRIPPED_RATIO * max(_volume_ml(brain), _USUAL_BRAIN_ML)
     score, best = _search(small, small if stripped else brain, stripped)
     for turn in [] if stripped else turns:
@@ -66,19 +70,22 @@ def find_pose(head: Image, skull_strip: str = "auto", device: str = "cpu") -> Po
     if best is None:
         raise ScanError("no whole brain was found in it")
     brain = _rough_brain(small, Grid(_UPRIGHT.shape, best @ _UPRIGHT.affine), device)
-    stripped = bool(signal_ml < _STRIPPED_RATIO * _volume_ml(brain))
-    if not stripped and brain.data.any():
+    stripped = signal_ml < _STRIPPED_RATIO * _volume_ml(brain)
+    surrounded = signal_ml > _LOOSE_RATIO * _volume_ml(brain)
+    if surrounded and brain.data.any():
         best = linear.refine(_local_contrast(brain), [_target(True, 8)], best)
-    return Pose(best, {"auto": stripped, "force": False, "skip": True}[skull_strip])
+    if skull_strip != "auto":
+        return Pose(best, stripped=skull_strip == "skip")
+    return Pose(best, stripped, loose=stripped and surrounded)
 
 
 def has_signal(head: Image) -> Image:
     """Where a conformed scan is above its background. Resampling leaves faint ripples there."""
-    return head.with_data(head.data > head.data.min() + 10)
+    return head.with_data(head.data > 10)
 
 
 def _volume_ml(brain: Image) -> float:
-    return float((brain.data > 0).sum() * brain.grid.voxel_ml)
+    return float(np.count_nonzero(brain.data) * brain.grid.voxel_ml)
 
 
 def _view(grid: Grid, turn: np.ndarray) -> Grid:

@@ -17,11 +17,11 @@ class Check:
 
 CHECKS = (
     Check("largest_voxel_mm", (0, 2.501), (0, 2.01), "the slices are too thick"),
-    Check("cut_cm2", (0, 30), (0, 10), "part of the brain lies outside the field of view"),
+    Check("cut_cm2", (0, 30), (0, 10), "part of the brain is cut off or lies outside the field of view"),
     Check("brain_mask_ml", (700, 2600), (900, 2200), "the brain mask is not the size of an adult brain"),
     Check("t1_contrast", (0.15, inf), (0.25, inf), "the contrast is not T1-weighted: it may be T2 or FLAIR"),
     Check("gm_wm_ratio", (0.2, 0.95), (0.3, 0.9), "the contrast of grey and white matter is not T1-weighted"),
-    Check("csf_gm_ratio", (0, 0.9), (0, 0.8), "the contrast of CSF and grey matter is not T1-weighted"),
+    Check("csf_gm_ratio", (0.02, 0.9), (0.02, 0.8), "the contrast of CSF and grey matter is not T1-weighted"),
     Check("gm_wm_cnr", (1.2, inf), (2, inf), "noise hides the difference between grey and white matter"),
     Check(
         "affine_stretch",

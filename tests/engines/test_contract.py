@@ -1,4 +1,6 @@
-"""What every engine must deliver, through the command, for a coarse, moved and mirrored-in-storage head."""
+"""What every engine must deliver, through the command, for a coarse, moved and awkwardly stored head."""
+
+import gzip
 
 import nibabel as nib
 import numpy as np
@@ -47,8 +49,10 @@ def result(engine, tmp_path_factory):
     head = demo_head(2.4)
     world = apply_affine(head.affine, np.moveaxis(np.indices(head.grid.shape), 0, -1))
     marked = np.where(np.linalg.norm(world - MARKER, axis=-1) < 6, np.float32(100), head.data)
+    marked[marked == 0] = np.nan
     stored = nib.Nifti1Image(marked, MOTION @ head.affine).as_reoriented([[1, -1], [2, 1], [0, -1]])
-    images = {"sub-01_ses-1_run-2": Image(np.asarray(stored.dataobj), stored.affine)}
+    stored.set_qform(np.diag([-1, 1, 1, 1]) @ stored.affine, "scanner")
+    images = {"sub-01_ses-1_run-2": gzip.compress(stored.to_bytes(), 1)}
     (result,) = process(tmp_path_factory.mktemp(engine), images, "--engine", engine).values()
     return result
 
@@ -60,6 +64,7 @@ def test_every_derivative_is_written_and_valid(result, space):
 
 def test_the_scan_is_usable_and_gets_a_prediction(result):
     assert result.qc["verdict"] != "fail", result.qc["reasons"]
+    assert "qform and sform disagree" in result.qc["reasons"]
     assert "\tok\t" in result.path(names.PREDICTIONS).read_text()
 
 

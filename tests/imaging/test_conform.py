@@ -6,11 +6,14 @@ import nibabel as nib
 import numpy as np
 import pytest
 from isal import igzip
+from scipy.ndimage import binary_erosion
 
 from adflow.errors import ScanError
+from adflow.imaging import template
 from adflow.imaging.conform import conform
-from adflow.imaging.image import Image
+from adflow.imaging.image import Image, load_image
 from adflow.imaging.resample import regrid, resample
+from tests import faults
 from tests.datasets import demo_head
 from tests.scoring import correlation
 
@@ -66,6 +69,7 @@ STORAGE = {
     "fourth axis": lambda c: nib.Nifti1Image(c.dataobj[..., None], c.affine),
     "tiny values": lambda c: nib.Nifti1Image(c.get_fdata() * 1e-3, c.affine),
     "huge values": lambda c: nib.Nifti1Image(c.get_fdata() * 1e6, c.affine),
+    "offset": lambda c: nib.Nifti1Image(c.get_fdata() + 500, c.affine),
     "metres": lambda c: in_units(c, "meter", 1e-3),
     "microns": lambda c: in_units(c, "micron", 1e3),
     "qform only": qform_only,
@@ -82,11 +86,11 @@ def test_how_a_scan_is_stored_makes_no_difference(clean, tmp_path, kind):
     assert remarks == []
 
 
-def test_a_few_bright_voxels_do_not_set_the_scale(clean, tmp_path):
+def test_a_few_bright_voxels_are_mended_and_do_not_set_the_scale(clean, tmp_path):
     data = clean.get_fdata().copy()
     data[20:24, 20, 20] = 100 * data.max()
     image, _ = conformed(nib.Nifti1Image(data, clean.affine), tmp_path)
-    assert image.data.max() <= 2000
+    assert image.data[20:24, 20, 20].max() < 1000
     assert image.data[30, 30, 25] == pytest.approx(conformed(clean, tmp_path)[0].data[30, 30, 25], rel=0.01)
 
 
@@ -105,6 +109,33 @@ def test_shear_is_resampled_away_in_place(clean, tmp_path):
     axes = image.affine[:3, :3] / image.grid.spacing
     np.testing.assert_allclose(axes.T @ axes, np.eye(3), atol=1e-6)
     assert correlation(image.data, resample(Image(clean.get_fdata(), sheared), image.grid).data) > 0.999
+
+
+def test_a_trace_of_shear_blurs_nothing(clean, tmp_path):
+    sheared = faults.relabelled(Image(clean.dataobj, clean.affine), (0, 0, 0), shear=0.005)
+    image, _ = conformed(nib.Nifti1Image(sheared.data, sheared.affine), tmp_path)
+    np.testing.assert_array_equal(image.data, conformed(clean, tmp_path)[0].data)
+    np.testing.assert_allclose(image.grid.corners, sheared.grid.corners, atol=0.6)
+
+
+@pytest.mark.parametrize("spacing", [0.7, 2])
+def test_the_noise_around_an_mp2rage_is_cleared_and_its_brain_kept(tmp_path, spacing):
+    head = faults.padded(demo_head(2), 12)
+    brain = resample(template.load_mask(), head.grid).data > 0.5
+    fine = regrid(head, head.grid.with_spacing(spacing))
+    air = fine.data < 100
+    noisy = np.where(air, np.random.default_rng(0).random(air.shape, np.float32) * 1000, fine.data)
+    image, _ = conformed(nib.Nifti1Image(noisy, fine.affine), tmp_path)
+    kept = regrid(image.with_data(image.data > 0), head.grid).data
+    assert kept[binary_erosion(head.data == 0, iterations=2)].mean() < 0.01
+    assert kept[brain & (head.data > 400)].mean() > 0.99
+
+
+def test_no_ordinary_head_is_taken_for_an_mp2rage(real_data):
+    files = sorted((real_data / "ixi").glob("sub-*/anat/*_T1w.nii.gz"))
+    assert len(files) > 50
+    for file in files:
+        assert np.count_nonzero(conform(file)[0].data) == np.count_nonzero(load_image(file).data), file.name
 
 
 def test_only_axes_finer_than_the_template_are_resampled(clean, tmp_path):

@@ -6,16 +6,19 @@ from nibabel.affines import apply_affine
 from scipy.ndimage import binary_fill_holes, shift
 
 from adflow.engines.fast.affine import align
+from adflow.imaging import template
 from adflow.imaging.conform import conform
 from adflow.imaging.grid import MTL_GRID, Grid
 from adflow.imaging.image import Image, load_image
 from adflow.imaging.intracranial import intracranial_volume
 from adflow.imaging.linear import nearest_rigid
 from adflow.imaging.mask import extract_brain
-from adflow.imaging.pose import find_pose
+from adflow.imaging.pose import Pose, find_pose
 from adflow.imaging.resample import resample
+from tests import faults
 from tests.datasets import demo_head
 from tests.planted import atrophy_in_skull, rigid_motion
+from tests.scoring import dice
 
 
 @pytest.fixture(scope="module")
@@ -44,6 +47,37 @@ def test_a_stripped_brain_is_recognised_and_keeps_its_mask(brain):
     found = find_pose(brain)
     assert found.stripped
     assert (extract_brain(brain, found).data > 0).sum() == (brain.data > 0).sum()
+
+
+def test_what_a_loose_stripping_left_is_removed(brain, tmp_path):
+    whole = brain.pad_to(demo_head(2).grid)
+    loose = faults.stripped(demo_head(2), whole, 8)
+    found = Pose.load(find_pose(loose).save(tmp_path / "pose.json"))
+    assert found.stripped
+    assert loose.data.sum() > 1.1 * brain.data.sum()
+    assert extract_brain(loose, found).data.sum() == pytest.approx(brain.data.sum(), rel=0.05)
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [faults.with_shoulders, faults.defaced, lambda head, brain: faults.padded(head, 70)],
+    ids=["shoulders", "defaced", "padded"],
+)
+def test_what_else_is_in_view_does_not_change_the_mask(brain, fault):
+    head = fault(demo_head(2), brain.pad_to(demo_head(2).grid))
+    found = find_pose(head)
+    assert not found.stripped
+    assert (
+        dice(resample(extract_brain(head, found), brain.grid, mode="nearest").data > 0, brain.data > 0) > 0.98
+    )
+
+
+def test_a_mask_that_spills_into_the_scalp_is_drawn_again(real_data):
+    head, _ = conform(real_data / "heads/sub-thick/anat/sub-thick_acq-supine_T1w.nii.gz")
+    pose = find_pose(head)
+    brain = extract_brain(head, pose)
+    distance = resample(template.distance_from_brain(), brain.grid, np.linalg.inv(pose.matrix)).data
+    assert ((brain.data > 0) & (distance > 9)).sum() * brain.grid.voxel_ml < 3
 
 
 def test_the_user_can_overrule_the_guess(brain):

@@ -1,0 +1,132 @@
+"""Real heads made to look like the awkward scans that users bring. Each must be conformed and upright."""
+
+import numpy as np
+from nibabel.affines import apply_affine, from_matvec
+from scipy import ndimage
+
+from adflow.imaging.image import Image, bounding_box
+from tests.planted import atrophy_in_skull, rigid_motion, shrink
+
+
+def offsets(brain):
+    """Each voxel's x, y and z in mm from the centre of a brain, which is zero outside its mask."""
+    center = np.argwhere(brain.data > 0).mean(0)
+    axes = zip(np.indices(brain.grid.shape, sparse=True), center, brain.grid.spacing, strict=True)
+    return [((index - middle) * size).astype(np.float32) for index, middle, size in axes]
+
+
+def depth_mm(mask):
+    """The distance of each voxel from the nearest one outside the mask."""
+    return ndimage.distance_transform_edt(mask.data, mask.grid.spacing)
+
+
+def beyond_mm(brain):
+    return depth_mm(brain.with_data(brain.data == 0))
+
+
+def relabelled(head, degrees, shift_mm=(0, 0, 0), shear=0):
+    """The same voxels under a turned header. For quarter turns that is also what resampling gives."""
+    sheared = from_matvec(np.eye(3) + shear * np.eye(3, k=1))
+    return Image(head.data, rigid_motion(degrees, shift_mm) @ sheared @ head.affine)
+
+
+def padded(head, margins_mm):
+    widths = (np.broadcast_to(margins_mm, (3, 2)) / head.grid.spacing[:, None]).astype(int)
+    return Image(np.pad(head.data, widths), head.affine @ from_matvec(np.eye(3), -widths[:, 0]))
+
+
+def turned(head, degrees):
+    """The head turned inside its field of view, by splines, which blur little."""
+    head = padded(head.crop(bounding_box(head.with_data(head.data > 100))), 16)
+    middle = head.grid.center
+    motion = rigid_motion(degrees, middle) @ rigid_motion((0, 0, 0), -middle)
+    to_voxels = np.linalg.solve(motion @ head.affine, head.affine)
+    return head.with_data(ndimage.affine_transform(head.data, to_voxels, order=3).clip(min=0))
+
+
+def spiked(head, brain):
+    """Twenty voxels of the brain are a hundred times too bright, and the air is NaN, infinite or negative."""
+    random = np.random.default_rng(0)
+    data = np.where(
+        head.data > 0, head.data, random.choice(np.float32([np.nan, np.inf, -40]), head.grid.shape)
+    )
+    data[tuple(random.choice(np.argwhere(brain.data > 0), 20).T)] *= 100
+    return head.with_data(data)
+
+
+def biased(head, brain):
+    """Surface coils: over twice as bright at the back of the brain as at its centre or front."""
+    x, y, z = offsets(brain)
+    coil = np.exp(-((x - 30) ** 2 + (y + 110) ** 2 + (z - 20) ** 2) / (2 * 70**2))
+    return head.with_data(head.data * (0.5 + 1.5 * coil) * np.exp(z / 300))
+
+
+def defaced(head, brain, margin_mm=6):
+    """Zero before and below a slanted plane. A negative margin cuts into the frontal and temporal lobes."""
+    _, y, z = offsets(brain)
+    forwards = np.broadcast_to(0.8 * y - 0.6 * z, head.grid.shape)
+    return head.with_data(head.data * (forwards < forwards[brain.data > 0].max() + margin_mm))
+
+
+def with_shoulders(head, brain):
+    """A field of view of about 40 cm, with a neck and shoulders of mottled muscle under bright fat."""
+    margins = [(90, 90), (20, 20), (170, 0)]
+    head, (x, y, z) = padded(head, margins), offsets(padded(brain, margins))
+    neck = (np.hypot(x / 58, (y + 15) / 60) < 1) & (z < -85)
+    body = neck | (np.hypot(np.hypot(x / 210, (y + 25) / 100), np.maximum(z + 260, 0) / 80) < 1)
+    mottle = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=body.shape), 5 / head.grid.spacing)
+    fat = body & ~ndimage.binary_erosion(body, iterations=int(8 / head.grid.spacing[0]), border_value=1)
+    flesh = np.where(fat, 900, 380 + 130 * mottle / mottle.std()).clip(min=0) * body
+    return head.with_data(np.where(body & (head.data < 60), flesh, head.data).astype(np.float32))
+
+
+def atrophied(head, brain):
+    """The lateral ventricles and their surroundings swell to 2.5 times, and the brain shrinks by a fifth."""
+    center = apply_affine(brain.affine, np.argwhere(brain.data > 0).mean(0)) + np.array([0, 5, 10])
+    return atrophy_in_skull(shrink(head, center, np.diag([28.0, 38, 21]), 2.5), brain, 0.8)
+
+
+def mp2rage(head, brain):
+    """A uniform image (Marques et al. 2010): the ratio of two noisy inversions, from 0 to 4095.
+
+    Air and bone have no signal in either, so they become noise about mid-grey that spans the whole range.
+    """
+    white = np.quantile(brain.data[brain.data > 0], 0.85)
+    ratio = np.interp(head.data / white, [0.15, 1, 1.6], [-0.45, 0.25, 0.48])
+    protons = np.where(beyond_mm(brain) < 1, 1, np.interp(head.data / white, [0.2, 0.4], [0, 1]))
+    noise = np.random.default_rng(0).normal(0, 0.015, (4, *head.grid.shape))
+    angle = np.arcsin(2 * ratio) / 2
+    first = protons * np.sin(angle) + noise[0] + 1j * noise[1]
+    second = protons * np.cos(angle) + noise[2] + 1j * noise[3]
+    uniform = (first.conj() * second).real / (abs(first) ** 2 + abs(second) ** 2)
+    return head.with_data((4095 * (uniform + 0.5)).astype(np.float32))
+
+
+def recontrasted(head, brain, csf, gm, wm):
+    """Other intensities for the three tissues. Outside the brain, fat stays bright and bone dark."""
+    levels = np.quantile(brain.data[brain.data > 0], [0.04, 0.42, 0.85])
+    return head.with_data(np.where(brain.data > 0, np.interp(brain.data, levels, [csf, gm, wm]), head.data))
+
+
+def stripped(head, brain, margin_mm=0):
+    return head.with_data(head.data * (beyond_mm(brain) <= margin_mm))
+
+
+def blanked(head, brain, axis, low=-np.inf, high=np.inf):
+    """Zero outside a range, in mm from the brain's centre: a short field of view that was later padded."""
+    position = offsets(brain)[axis]
+    return head.with_data(head.data * ((position > low) & (position < high)))
+
+
+def cropped(image):
+    return image.crop(bounding_box(image.with_data(image.data > 0)))
+
+
+def standardised(head, brain):
+    """Z-scores over the brain, which make half of it negative."""
+    inside = brain.data[brain.data > 0]
+    return head.with_data((head.data - inside.mean()) / inside.std())
+
+
+def noise(head, brain):
+    return head.with_data(np.random.default_rng(0).rayleigh(100, head.grid.shape).astype(np.float32))
