@@ -23,6 +23,9 @@ _TYPICAL_SCALE = 0.9
 _UPRIGHT = Grid.upright((96, 96, 96), (-100, -140, -150), np.array([200, 260, 280]) / 95)
 _CONVINCING = 0.5
 """Measured correlations with the template's head: right fits 0.6 to 0.9, wrong ones under 0.45."""
+_LONG_MM = 300
+_CROWN = np.array([0, -20, 60])
+"""About the centre of the top 60 mm of the template's head."""
 _FINALISTS = 8
 _STRIPPED_RATIO = 1.4
 """A stripped scan has signal in little more than its brain. Zeroing the air does not make a head so."""
@@ -53,7 +56,7 @@ def find_pose(head: Image, skull_strip: str = "auto", device: str = "cpu") -> Po
     """Fit the template's brain to a rough mask, from starts all round the sphere.
 
     The network behind the rough mask expects an upright head, and the header may be wrong about that.
-    So it is shown the scan turned other ways until a fit convinces, and last as that fit holds it.
+    So it is shown other views of the scan until a fit convinces, and last the head as that fit holds it.
     """
     small = coarsen(head, 2)
     as_stored, *turns = _quarter_turns()
@@ -62,10 +65,10 @@ def find_pose(head: Image, skull_strip: str = "auto", device: str = "cpu") -> Po
     signal_ml = _volume_ml(has_signal(head))
     stripped = signal_ml < _STRIPPED_RATIO * max(_volume_ml(brain), _USUAL_BRAIN_ML)
     score, best = _search(small, small if stripped else brain, stripped)
-    for turn in [] if stripped else turns:
+    for view in [] if stripped else _top_of_body(small) + [_view(small.grid, turn) for turn in turns]:
         if score > _CONVINCING:
             break
-        other = _search(small, _rough_brain(small, _view(small.grid, turn), device), stripped)
+        other = _search(small, _rough_brain(small, view, device), stripped)
         score, best = max((score, best), other, key=lambda result: result[0])
     if best is None:
         raise ScanError("no whole brain was found in it")
@@ -92,6 +95,17 @@ def _view(grid: Grid, turn: np.ndarray) -> Grid:
     """The network's grid, stretched over a field of view and given quarter turns."""
     box = grid.with_spacing(grid.spacing * grid.shape / _UPRIGHT.shape)
     return Grid(box.shape, box.affine @ inv_ornt_aff(io_orientation(from_matvec(turn)), box.shape))
+
+
+def _top_of_body(head: Image) -> list[Grid]:
+    """A head-sized view under the highest flesh, if the field of view is so long that a head looks small."""
+    if (head.grid.spacing * head.grid.shape).max() < _LONG_MM:
+        return []
+    flesh = apply_affine(head.affine, np.argwhere(head.data > 200))
+    if not len(flesh):
+        return []
+    crown = flesh[flesh[:, 2] >= np.quantile(flesh[:, 2], 0.999) - 60].mean(0)
+    return [Grid(_UPRIGHT.shape, from_matvec(np.eye(3), crown - _CROWN) @ _UPRIGHT.affine)]
 
 
 def _rough_brain(head: Image, view: Grid, device: str) -> Image:

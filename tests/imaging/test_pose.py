@@ -72,6 +72,14 @@ def test_what_else_is_in_view_does_not_change_the_mask(brain, fault):
     )
 
 
+def test_a_head_is_found_above_its_shoulders(real_data):
+    head, _ = conform(real_data / "ixi/sub-IXI538/anat/sub-IXI538_T1w.nii.gz")
+    pose = find_pose(head)
+    found = find_pose(faults.with_shoulders(head, extract_brain(head, pose).pad_to(head.grid)))
+    points = 50 * np.eye(3)
+    np.testing.assert_allclose(apply_affine(found.matrix, points), apply_affine(pose.matrix, points), atol=2)
+
+
 def test_a_mask_that_spills_into_the_scalp_is_drawn_again(real_data):
     head, _ = conform(real_data / "heads/sub-thick/anat/sub-thick_acq-supine_T1w.nii.gz")
     pose = find_pose(head)
