@@ -1,11 +1,14 @@
 """The two brain-extraction networks of deepbet (Fisch et al. 2024, Comput Biol Med 179:108845)."""
 
 import warnings
+from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import distribution
 
 import numpy as np
 import torch
+from torch import Tensor
+from torch.nn import functional
 
 from adflow.imaging.sampling import as_tensor, full_precision
 
@@ -13,20 +16,74 @@ WHOLE_HEAD = "bbox_model"
 """Finds the brain roughly in a whole field of view."""
 CLOSE_UP = "model"
 """Outlines an upright brain that fills its box but for a tenth on each side."""
+_STRIDES = (1, 2, 2, 2)
 
 
 def brain_probability(network: str, volume: np.ndarray, device: str) -> np.ndarray:
     """Apply a network to a conformed RAS volume whose sides are multiples of 32."""
     data = as_tensor(volume, device).clamp(0, 1000)
     data = (data - data.mean()) * (0.226 / data.std().clamp(min=1e-6)) + 0.449
-    # TorchScript's optimiser costs more than it saves on so few calls, and changes results between them.
-    with torch.inference_mode(), torch.jit.optimized_execution(False), full_precision():
-        return _load(network, device)(data[None, None])[0, 1].contiguous().cpu().numpy()
+    with torch.no_grad(), full_precision():
+        return _LinkNet(_weights(network, device))(data[None, None])[0, 0].cpu().numpy()
+
+
+@dataclass(frozen=True)
+class _LinkNet:
+    """Both networks' layers. deepbet's traced modules fix a GPU's arithmetic as rounded and unrepeatable."""
+
+    weights: dict[str, Tensor]
+
+    def __call__(self, volume: Tensor) -> Tensor:
+        features = functional.max_pool3d(self._conv(volume, "init.0", 2), 3, 2, 1).relu_()
+        skips = []
+        for level, stride in enumerate(_STRIDES):
+            skips.append(features)
+            features = self._block(
+                self._block(features, f"down{level}.block1", stride), f"down{level}.block2", 1
+            )
+        for level, stride in enumerate(reversed(_STRIDES)):
+            features = self._conv(features, f"up{level}.conv1.0").relu_()
+            features = self._transposed(features, f"up{level}.tp_conv.0", stride).relu_()
+            features = self._conv(features, f"up{level}.conv2.0").relu_().add_(skips.pop())
+        features = self._conv(self._transposed(features, "tp_conv1.0", 2).relu_(), "conv.0").relu_()
+        # The softmax of two classes is the sigmoid of their difference.
+        weight, bias = self.weights["tp_conv2.weight"].diff(dim=1), self.weights["tp_conv2.bias"].diff()
+        return functional.conv_transpose3d(features, weight, bias, 2).sigmoid_()
+
+    def _block(self, features: Tensor, name: str, stride: int) -> Tensor:
+        inner = self._conv(features, f"{name}.double_conv.0", stride).relu_()
+        shortcut = features if stride == 1 else self._conv(features, f"{name}.downsample.0", stride)
+        return self._conv(inner, f"{name}.double_conv.3").add_(shortcut).relu_()
+
+    def _conv(self, features: Tensor, name: str, stride: int = 1) -> Tensor:
+        """With its instance normalisation, which would cancel a bias."""
+        weight = self.weights[f"{name}.weight"]
+        return _normalised(functional.conv3d(features, weight, None, stride, weight.shape[-1] // 2))
+
+    def _transposed(self, features: Tensor, name: str, stride: int) -> Tensor:
+        weight = self.weights[f"{name}.weight"]
+        return _normalised(functional.conv_transpose3d(features, weight, None, stride, 1, stride - 1))
+
+
+def _normalised(features: Tensor) -> Tensor:
+    """Instance normalisation in place. PyTorch's either leaves the channels-last layout or loses digits."""
+    features = features.contiguous(memory_format=torch.channels_last_3d)
+    planes = features[0].movedim(0, -1).flatten(1, 2)
+    planes -= planes.mean(0).mean(0)
+    planes *= (planes.square().mean(0).mean(0) + 1e-5).rsqrt()
+    return features
+
+
+def load_published(network: str) -> torch.nn.Module:
+    path = distribution("deepbet").locate_file(f"data/models/{network}.pt")
+    with warnings.catch_warnings(action="ignore"):  # torch has deprecated the format of these files
+        return torch.jit.load(str(path), map_location="cpu")
 
 
 @cache
-def _load(network: str, device: str) -> torch.nn.Module:
-    path = distribution("deepbet").locate_file(f"data/models/{network}.pt")
-    with warnings.catch_warnings(action="ignore"):  # torch has deprecated the format of these files
-        module = torch.jit.load(str(path), map_location=device)
-    return module.eval().to(memory_format=torch.channels_last_3d)
+def _weights(network: str, device: str) -> dict[str, Tensor]:
+    weights = load_published(network).state_dict()
+    return {
+        name: weight.to(device, memory_format=torch.channels_last_3d if weight.ndim == 5 else None)
+        for name, weight in weights.items()
+    }
