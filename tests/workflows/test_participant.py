@@ -239,7 +239,7 @@ def test_a_damaged_model_does_not_hide_finished_images(finished, tmp_path):
     model = shutil.copytree(resolve_model(BUNDLED), tmp_path / "model")
     for weights in model.glob("*.safetensors"):
         weights.write_bytes(b"damaged")
-    assert again(finished, "--model", model).returncode == 3
+    assert again(finished, "--model", model).returncode == 1
     assert read_result(finished.out, finished.scan).verdict == "pass"
 
 
