@@ -5,6 +5,7 @@ import signal
 from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from adflow.bids.raw import Selection
@@ -35,11 +36,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     os.environ.update(_PROCESS_ENVIRONMENT)
     # A scheduler's time limit then cleans up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    return exit_status("adflow", lambda: _run(arguments.analysis_level, _settings(arguments)))
+    return exit_status("adflow", lambda: _run(arguments))
 
 
-def _run(level: str, settings: Settings) -> int:
-    if level == "group":
+def _run(arguments: Namespace) -> int:
+    settings = _settings(arguments)
+    if arguments.analysis_level == "group":
         from adflow.workflows.group import run_group
 
         run_group(settings)
@@ -52,7 +54,7 @@ def _run(level: str, settings: Settings) -> int:
     with closing(first_worker(settings)) as worker:  # It loads torch while this process loads the rest.
         from adflow.workflows.participant import run_participants
 
-        outcomes = run_participants(settings, worker)
+        outcomes = run_participants(replace(settings, models=_models(arguments.model)), worker)
     return SOME_SCANS_FAILED if any(outcome.error for outcome in outcomes) else 0
 
 
@@ -65,7 +67,6 @@ def _settings(arguments: Namespace) -> Settings:
         ),
         engine=arguments.engine,
         spm_command=arguments.spm_command,
-        models=_models(arguments.model),
         saliency=not arguments.no_saliency,
         skull_strip=arguments.skull_strip,
         device=arguments.device,

@@ -1,5 +1,6 @@
 """Warps as ITK composite transforms in HDF5, which ANTs applies as they are."""
 
+import io
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -55,7 +56,8 @@ def _field(field: Image) -> _Part:
 
 def _write(path: Path, parts: list[_Part]) -> Path:
     text = h5py.string_dtype("ascii")
-    with h5py.File(path, "w", locking=False) as file:
+    content = io.BytesIO()  # On a full disk, HDF5's own error would not say so.
+    with h5py.File(content, "w") as file:
         file.create_dataset(
             "TransformGroup/0/TransformType", data=["CompositeTransform_float_3_3"], dtype=text
         )
@@ -70,4 +72,5 @@ def _write(path: Path, parts: list[_Part]) -> Path:
             )
             shuffled = parameters.astype("<f4").view(np.uint8).reshape(-1, 4).T.tobytes()
             stored.id.write_direct_chunk((0,), isal_zlib.compress(shuffled, 2))
+    path.write_bytes(content.getbuffer())
     return path

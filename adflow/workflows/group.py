@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from adflow.bids import names
+from adflow.bids.claims import claim
 from adflow.bids.derivatives import DESCRIPTION, check_output_folder, output_origin
 from adflow.bids.labels import Labels, demographics
 from adflow.bids.names import Scan
@@ -48,17 +49,15 @@ def run_group(settings: Settings) -> list[Result]:
     if settings.dry_run:
         print("".join(f"{r.scan.name}: {r.verdict}\n" for r in results) + "Dry run: nothing was written.")
         return results
-    remove_partials(settings.out_dir, lambda name: name.startswith("group"))
-    morphometry, failure = None, None
-    try:
-        morphometry = _morphometry(settings, results, cells, label) if label else None
-    except DatasetError as error:
-        failure = DatasetError(f"Voxel-based morphometry was not run. {error}")
     ages = {scan: age for scan, row in cells.items() if (age := demographics(row)[0]) is not None}
-    shown = [*notices, "Voxel-based morphometry was not run; the command said why."] if failure else notices
-    outliers = write_group(
-        settings.out_dir, Group(results, ages, labels, shown, morphometry), settings.nprocs
-    )
+    out_dir, morphometry, failure, shown = settings.out_dir, None, None, notices
+    with claim(out_dir, "group", lambda _: remove_partials(out_dir, lambda name: name.startswith("group"))):
+        try:
+            morphometry = _morphometry(settings, results, cells, label) if label else None
+        except DatasetError as error:
+            failure = DatasetError(f"Voxel-based morphometry was not run. {error}")
+            shown = [*notices, "Voxel-based morphometry was not run; the command said why."]
+        outliers = write_group(out_dir, Group(results, ages, labels, shown, morphometry), settings.nprocs)
     print("\n".join([*notices, *_summary(results, len(outliers), morphometry)]))
     print(f"The page is '{settings.out_dir / PAGE}'")
     if failure:

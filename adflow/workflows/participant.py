@@ -73,11 +73,13 @@ def run_participants(settings: Settings, first: Worker | None = None) -> list[Ou
     return outcomes
 
 
-def _within_gpu(workers: list[Worker], device: str) -> list[Worker]:
-    """Those of the workers that the GPU, if one is used, has memory for."""
-    maybe = device == "cuda" or (device == "auto" and shutil.which("nvidia-smi"))
-    free_gb = workers[0].call(execute.free_gpu_gb, device) if maybe else None
-    return workers if free_gb is None else workers[: max(int(free_gb / GPU_WORKER_GB), 1)]
+def _within_gpu(workers: list[Worker], settings: Settings) -> list[Worker]:
+    """Those of the workers that there is memory for, if a GPU is used."""
+    maybe = settings.device == "cuda" or (settings.device == "auto" and shutil.which("nvidia-smi"))
+    free_gb = workers[0].call(execute.free_gpu_gb, settings.device) if maybe else None
+    if free_gb is None:
+        return workers
+    return workers[: max(int(min(free_gb, settings.mem_gb or allocated_gb()) / GPU_WORKER_GB), 1)]
 
 
 def _announce(progress: Progress, found: Found, engine: str) -> None:
@@ -111,7 +113,7 @@ class _Pool:
     def open(self) -> None:
         with self._lock:
             if not self.threads:
-                usable, cores = _within_gpu(self.workers, self._settings.device), self._settings.nprocs
+                usable, cores = _within_gpu(self.workers, self._settings), self._settings.nprocs
                 self.threads = min(self._settings.omp_nthreads or cores // len(usable), cores)
                 for worker in reversed(usable):
                     self._idle.put(worker)

@@ -9,13 +9,14 @@ _CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 WORKER_GB = {"fast": 1.5, "ants": 2.5, "spm": 4.0}
 """What a worker is allowed for a 1 mm head."""
 GPU_WORKER_GB = 2.5
-"""The same on a GPU: an estimate, as CUDA's own context and the volumes of a 1 mm head."""
+"""The same with a GPU, both on it (1.6 measured, without a large model) and in the machine's memory."""
 
 
 def allocated_cores() -> int:
     """The least of the process's affinity, its cgroup's quota and its scheduler's allocation."""
     limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
-    limits += _variables("SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE", "NSLOTS", "NCPUS", "LSB_DJOB_NUMPROC")
+    limits += _variables("SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE")
+    limits += _variables("NSLOTS", "NCPUS", "PBS_NUM_PPN", "LSB_DJOB_NUMPROC")
     first_version = zip(_cgroup_files("cpu.cfs_quota_us"), _cgroup_files("cpu.cfs_period_us"), strict=False)
     quotas = [*_cgroup_files("cpu.max"), *(quota + period for quota, period in first_version)]
     limits += [math.ceil(int(quota) / int(period)) for quota, period in quotas if quota.isdigit()]
