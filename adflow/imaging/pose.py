@@ -24,8 +24,8 @@ _UPRIGHT = Grid.upright((96, 96, 96), (-100, -140, -150), np.array([200, 260, 28
 _CONVINCING = 0.5
 """Measured correlations with the template's head: right fits 0.6 to 0.9, wrong ones under 0.45."""
 _LONG_MM = 300
-_CROWN = np.array([0, -20, 60])
-"""About the centre of the top 60 mm of the template's head."""
+_CROWN = np.array([0, -20, 40])
+"""Where that view holds the centre of the head's top 60 mm. At 60, the network took in a head's scalp."""
 _FINALISTS = 8
 _STRIPPED_RATIO = 1.4
 """A stripped scan has signal in little more than its brain. Zeroing the air does not make a head so."""

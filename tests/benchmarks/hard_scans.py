@@ -94,6 +94,8 @@ def main():
         person = Path(folder).name
         head, _ = conform(REAL_DATA / folder / f"anat/{person}_T1w.nii.gz")
         clean = run(given.out_dir, {person: head}, given.engine)[person]
+        if not clean.path(names.BRAIN_MASK).exists():
+            sys.exit(f"The clean scan of {person} gave no images: see {clean.out}.")
         brain = head.with_data(head.data.clip(min=1) * clean.image(names.BRAIN_MASK).data)
         images = {person + case: CASES[case](head, brain) for case in given.cases}
         for case, result in zip(given.cases, run(given.out_dir, images, given.engine).values(), strict=True):
