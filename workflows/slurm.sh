@@ -47,7 +47,7 @@ program() {
 # shellcheck disable=SC2016 # The jobs' scripts are expanded when they run.
 scans() {
     [[ $# -ge 3 && $1 =~ ^[1-9][0-9]*$ ]] || usage
-    local tasks=$1 bids=$2 out=$3 resources=(--cpus-per-task=2 --mem=8G --time=4:00:00) adflow
+    local tasks=$1 bids=$2 out=$3 resources=(--cpus-per-task=2 ${default_memory:+--mem=8G} --time=4:00:00) adflow
     shift 3
     adflow=$(program adflow)
     "$adflow" "$bids" "$out" participant "$@" --dry-run >/dev/null # A mistake shows now, and not after queueing.
@@ -59,7 +59,7 @@ scans() {
 # shellcheck disable=SC2016
 train() {
     (($# >= 3)) || usage
-    local resources=(--cpus-per-task=4 --mem=16G --time=24:00:00) model plan parts option
+    local resources=(--cpus-per-task=4 ${default_memory:+--mem=16G} --time=24:00:00) model plan parts option
     for option; do
         if [[ $option =~ ^--(trial|fold|network|dry.run)(=|$) ]]; then
             refuse "leave out $option: the script divides the whole study."
@@ -77,12 +77,13 @@ train() {
 
 logs=${PWD//%/%%} # SLURM reads % as a pattern, and cannot have both patterns and a backslash.
 [[ $logs != *\\* ]] || refuse "SLURM cannot write logs here, as the folder's path has a backslash."
-arguments=() for_array=(--output="$logs/%x-%A_%a.log") for_last=(--output="$logs/%x-%j.log")
+default_memory=yes arguments=() for_array=(--output="$logs/%x-%A_%a.log") for_last=(--output="$logs/%x-%j.log")
 while (($#)) && [[ $1 != -- ]]; do
     arguments+=("$1")
     shift
 done
 for option in "${@:2}"; do
+    [[ $option != --mem* ]] || default_memory= # sbatch refuses --mem beside --mem-per-cpu.
     case $option in
     -a* | --array) refuse "write $option as --array=..." ;;
     --array=*) for_array+=("$option") ;;

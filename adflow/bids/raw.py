@@ -47,6 +47,8 @@ class Found:
     without_t1w: list[str] = field(default_factory=list)
     passed_over: list[Path] = field(default_factory=list)
     """The same participants' T1w files that the selection leaves out."""
+    participant: str = ""
+    """Whose folder was listed, if only one was."""
 
 
 def scan_of(file: Path) -> Scan:
@@ -66,14 +68,16 @@ def find_by_participant(root: Path, selection: Selection) -> Iterator[Found]:
         raise DatasetError(f"No selected participant has the session {', '.join(missing)}.")
     (index, count), any_found = selection.shard, False
     for person in people[index - 1 :: count]:
-        found = Found()
+        found = Found(participant=person)
         files: list[Path] = []
-        try:
-            for file in _t1w_files(root, person):
-                wanted = (not sessions or scan_of(file).session_id in sessions) and passes(file)
-                (files if wanted else found.passed_over).append(file)
-        except OSError as error:
-            found.refused[f"{person}_T1w.nii*"] = f"its folder cannot be read: {error.strerror}"
+        listed, faults = _t1w_files(root, person)
+        for file in listed:
+            wanted = (not sessions or scan_of(file).session_id in sessions) and passes(file)
+            (files if wanted else found.passed_over).append(file)
+        for session, cause in faults.items():
+            if not (sessions and session) or session in sessions:
+                name = "_".join(filter(None, [person, session, "T1w.nii*"]))
+                found.refused[name] = f"its folder cannot be read: {cause}"
         names = Counter(map(scan_of, files))
         for file in files:
             if cause := _naming_fault(file, names):
@@ -154,14 +158,19 @@ def _folders(parent: Path, prefix: str) -> list[str]:
     return sorted(e.name for e in named if (_is_folder(e.path) if e.is_symlink() else e.is_dir()))
 
 
-def _t1w_files(root: Path, person: str) -> list[Path]:
-    """Magnitude images only."""
-    files = []
-    for session in ("", *_folders(root / person, "ses-")):
+def _t1w_files(root: Path, person: str) -> tuple[list[Path], dict[str, str | None]]:
+    """The magnitude images, and why a session cannot be listed. The session "" is the person's own folder."""
+    files, faults, sessions = [], {}, [""]
+    for session in sessions:
         folder = Path(person, session, "anat")
-        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(root / folder) as entries:
-            files += [folder / entry.name for entry in entries if _MAGNITUDE_T1W.fullmatch(entry.name)]
-    return sorted(files)
+        try:
+            if not session:
+                sessions += _folders(root / person, "ses-")
+            with suppress(FileNotFoundError, NotADirectoryError), os.scandir(root / folder) as entries:
+                files += [folder / entry.name for entry in entries if _MAGNITUDE_T1W.fullmatch(entry.name)]
+        except OSError as error:
+            faults[session] = error.strerror
+    return sorted(files), faults
 
 
 def _naming_fault(file: Path, names: Counter[Scan]) -> str | None:

@@ -3,7 +3,6 @@
 import glob
 import hashlib
 import threading
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,8 +27,8 @@ class Report:
     participant: str
     refused: Mapping[str, str]
     """The participant's files that were never taken up, with the cause."""
-    raw_scans: Sequence[Scan] | None = None
-    """All of the participant's, if they are known. Else everyone's error notes have to be listed."""
+    raw_scans: Sequence[Scan]
+    """All of the participant's, so that their error notes are found without listing everyone's."""
 
     @property
     def path(self) -> Path:
@@ -39,10 +38,7 @@ class Report:
         """All of the participant's scans that have results or an error, whichever run they are from."""
         person, ending = glob.escape(self.participant), f"_{names.QC}"
         tables = (self.out_dir / self.participant).glob(f"**/anat/{person}*{ending}")
-        if self.raw_scans is None:
-            notes = error_note(self.out_dir, Scan(self.participant)).parent.glob(f"{person}[_.]*")
-        else:
-            notes = (note for scan in self.raw_scans if (note := error_note(self.out_dir, scan)).exists())
+        notes = (note for scan in self.raw_scans if (note := error_note(self.out_dir, scan)).exists())
         found = {table.name.removesuffix(ending) for table in tables} | {note.stem for note in notes}
         return sorted(map(Scan, found))
 
@@ -78,26 +74,25 @@ class Report:
         remove_partials(self.out_dir, self.path.name.__eq__)
 
 
-class PendingReports:
-    """Counts down each participant's selected scans, from any thread."""
+class PendingReport:
+    """Counts down one participant's selected scans, from any thread."""
 
     def __init__(self, out_dir: Path, found: Found, wait: Callable[[], None] = pause) -> None:
-        """``wait`` is called for as long as another job is writing a report that is due."""
-        self._out_dir, self._found, self._wait, self._lock = out_dir, found, wait, threading.Lock()
-        self._left = Counter(map(_participant, [*found.refused, *(file.name for file in found.files)]))
+        """``wait`` is called for as long as another job is writing the report."""
+        scans = [scan_of(file) for file in (*found.files, *found.passed_over)]
+        own = [scan for scan in scans if scan.participant_id == found.participant]
+        self._report = Report(out_dir, found.participant, found.refused, own)
+        self._left, self._wait, self._lock = len(found.files) + len(found.refused), wait, threading.Lock()
 
-    def ended(self, file_name: str, call: Callable[..., Any]) -> str | None:
-        """After a participant's last scan, have ``call`` write the report. Returns why it could not."""
-        person = _participant(file_name)
+    def scan_ended(self, call: Callable[..., Any]) -> str | None:
+        """After the last scan, have ``call`` write the report. Returns why it could not."""
         with self._lock:
-            self._left[person] -= 1
-            if self._left[person]:
+            self._left -= 1
+            if self._left:
                 return None
-        refused = {name: cause for name, cause in self._found.refused.items() if _participant(name) == person}
-        scans = map(scan_of, [*self._found.files, *self._found.passed_over])
-        report = Report(self._out_dir, person, refused, [s for s in scans if s.participant_id == person])
+        report = self._report
         try:
-            with claim(self._out_dir, report.path.name, lambda _: report.tidy(), self._wait):
+            with claim(report.out_dir, report.path.name, lambda _: report.tidy(), self._wait):
                 try:
                     if not report.is_current():
                         call(report.write)
@@ -109,7 +104,3 @@ class PendingReports:
                 f"the report {report.path.name} was not written: {getattr(error, 'strerror', None) or error}"
             )
         return None
-
-
-def _participant(file_name: str) -> str:
-    return scan_of(Path(file_name)).participant_id

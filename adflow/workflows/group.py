@@ -75,9 +75,27 @@ def _gather(settings: Settings) -> tuple[list[Result], list[str]]:
     refused = {scan_of(Path(name)): cause for name, cause in found.refused.items()}
     results += [Result(scan, ERROR, cause) for scan, cause in refused.items()]
     notices = [f"No matching T1w: {', '.join(found.without_t1w)}."] if found.without_t1w else []
+    if unfinished := _unfinished(out_dir, results):
+        more = f" and {len(unfinished) - _MOST_LISTED} more" * (len(unfinished) > _MOST_LISTED)
+        listed = ", ".join(unfinished[:_MOST_LISTED]) + more
+        notices.append(f"Unfinished, without a report or a prediction that other scans have: {listed}.")
     if _is_selection(settings):
         notices.append("The group files now describe only the selected scans, not the whole dataset.")
     return sorted(results, key=lambda result: result.scan), notices
+
+
+def _unfinished(out_dir: Path, results: Sequence[Result]) -> list[str]:
+    """The scans whose job seems to have ended between their images and their report."""
+    models = {row["model"] for result in results for row in result.predictions}
+    return [
+        result.scan.name
+        for result in results
+        if result.processed
+        and (
+            len(result.predictions) < len(models)
+            or not (out_dir / f"{result.scan.participant_id}.html").exists()
+        )
+    ]
 
 
 def _is_selection(settings: Settings) -> bool:

@@ -1,17 +1,16 @@
 """The participant level: every selected scan, several side by side."""
 
-import shutil
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from queue import LifoQueue, SimpleQueue
+from queue import SimpleQueue
 from typing import Any
 
 from adflow.bids import names
@@ -23,14 +22,16 @@ from adflow.engines.spm_program import require_spm
 from adflow.errors import AdflowError, DatasetError, ScanError
 from adflow.files import remove_partials, write_text
 from adflow.models.folder import check_models
-from adflow.reports.pending import PendingReports
+from adflow.reports.pending import PendingReport
 from adflow.reports.results import read_result
 from adflow.workflows import execute
 from adflow.workflows.outcome import Outcome, describe_prediction, summarise
 from adflow.workflows.plugin import read_plugin
-from adflow.workflows.progress import Progress, shareable
+from adflow.workflows.pool import Pool
+from adflow.workflows.privacy import shareable
+from adflow.workflows.progress import Progress
 from adflow.workflows.provenance import write_methods, write_settings
-from adflow.workflows.resources import GPU_WORKER_GB, allocated_gb, count_workers
+from adflow.workflows.resources import allocated_gb, count_workers
 from adflow.workflows.resume import Planner
 from adflow.workflows.settings import Job, Settings
 from adflow.workflows.worker import Worker, first_worker
@@ -59,7 +60,7 @@ def run_participants(settings: Settings, first: Worker | None = None) -> list[Ou
             _dry_run(settings, merge(chain(start, listing)))
             return []
         workers += [stack.enter_context(closing(Worker())) for _ in range(min(count, scans) - 1)]
-        pool = _Pool(workers, settings)
+        pool = Pool(workers, settings)
         if settings.device == "cuda":
             pool.open()  # A missing GPU is the run's error, not each scan's.
         write_dataset_files(settings.out_dir, settings.bids_dir, settings.engine)
@@ -71,15 +72,6 @@ def run_participants(settings: Settings, first: Worker | None = None) -> list[Ou
             print(f"Not processed: {outcome.name}: {outcome.error}")
     print(f"Results are in '{settings.out_dir}'")
     return outcomes
-
-
-def _within_gpu(workers: list[Worker], settings: Settings) -> list[Worker]:
-    """Those of the workers that there is memory for, if a GPU is used."""
-    maybe = settings.device == "cuda" or (settings.device == "auto" and shutil.which("nvidia-smi"))
-    free_gb = workers[0].call(execute.free_gpu_gb, settings.device) if maybe else None
-    if free_gb is None:
-        return workers
-    return workers[: max(int(min(free_gb, settings.mem_gb or allocated_gb()) / GPU_WORKER_GB), 1)]
 
 
 def _announce(progress: Progress, found: Found, engine: str) -> None:
@@ -101,37 +93,10 @@ def _dry_run(settings: Settings, found: Found) -> None:
     print(f"Dry run: nothing was processed. The methods and graph are in '{logs}'")
 
 
-class _Pool:
-    """Lends workers to threads. A run with nothing to do starts none, and asks no GPU for its memory."""
-
-    def __init__(self, workers: list[Worker], settings: Settings) -> None:
-        self.workers, self._settings, self._lock = workers, settings, threading.Lock()
-        self._idle: LifoQueue[Worker] = LifoQueue()
-        self.threads = 0
-        """A scan's share of the cores, once the pool is open."""
-
-    def open(self) -> None:
-        with self._lock:
-            if not self.threads:
-                usable, cores = _within_gpu(self.workers, self._settings), self._settings.nprocs
-                self.threads = min(self._settings.omp_nthreads or cores // len(usable), cores)
-                for worker in reversed(usable):
-                    self._idle.put(worker)
-
-    @contextmanager
-    def lend(self) -> Iterator[Worker]:
-        self.open()
-        worker = self._idle.get()
-        try:
-            yield worker
-        finally:
-            self._idle.put(worker)
-
-
 @dataclass(frozen=True)
 class _Task:
     source: Path
-    reports: PendingReports
+    report: PendingReport
     refusal: str | None = None
 
 
@@ -146,7 +111,7 @@ def _leave_for_later() -> None:
 class _Run:
     """Each of a few threads takes the next scan, and waits for a worker process to do it."""
 
-    def __init__(self, settings: Settings, plugin: dict[str, Any], progress: Progress, pool: _Pool) -> None:
+    def __init__(self, settings: Settings, plugin: dict[str, Any], progress: Progress, pool: Pool) -> None:
         self._settings, self._plugin, self._progress = settings, plugin, progress
         self._pool, self._planner = pool, Planner(settings)
         self._tasks: SimpleQueue[_Task | None] = SimpleQueue()
@@ -163,6 +128,8 @@ class _Run:
             _announce(self._progress, merge(map(self._enqueue, listing)), self._settings.engine)
             self._tasks.put(None)
             outcomes = [outcome for thread in as_completed(serving) for outcome in thread.result()]
+            if any(outcome.skipped for outcome in outcomes):
+                self._restore_methods()
             return sorted(outcomes, key=lambda outcome: outcome.name)
         finally:
             self._stopped.set()
@@ -170,11 +137,11 @@ class _Run:
             threads.shutdown(wait=False)
 
     def _enqueue(self, found: Found) -> Found:
-        reports = PendingReports(self._settings.out_dir, found, self._wait)
+        report = PendingReport(self._settings.out_dir, found, self._wait)
         for name, cause in found.refused.items():
-            self._tasks.put(_Task(Path(name), reports, cause))
+            self._tasks.put(_Task(Path(name), report, cause))
         for source in found.files:
-            self._tasks.put(_Task(source, reports))
+            self._tasks.put(_Task(source, report))
         return found
 
     def _serve(self) -> list[Outcome]:
@@ -221,7 +188,7 @@ class _Run:
             self._progress.step(f"{scan.name}: {'; '.join(said)}", important=result.verdict == "fail")
             predictions = tuple(map(describe_prediction, rows))
             outcome = Outcome(name, None, result.verdict, predictions, skipped=seconds is None)
-        if cause := task.reports.ended(name, self._write_report):
+        if cause := task.report.scan_ended(self._write_report):
             self._progress.say(f"{name}: {cause}")
             return replace(outcome, error="; ".join(filter(None, [outcome.error, cause])))
         return outcome
@@ -242,6 +209,10 @@ class _Run:
             job = self._planner.plan(source)
             if not (job and job.process):  # else it stays until new results replace those it hides
                 note.unlink(missing_ok=True)
+            elif scan.path(out_dir, names.QC).exists() and not is_finished(
+                out_dir, scan, names.QC, job.image_fingerprint
+            ):
+                write_text(note, "its input or settings changed, and it has not been processed since\n")
             return self._run(job, token) if job else None
         except (AdflowError, OSError) as error:
             # The note hides the scan's results, so it is not for a fault of a model or a table.
@@ -263,10 +234,14 @@ class _Run:
             return time.monotonic() - started
 
     def _write_report(self, write: Callable[[], None]) -> None:
+        self._restore_methods()
         with self._pool.lend() as worker:
-            if not (self._settings.out_dir / "logs/CITATION.md").exists():
-                self._write_methods(worker)
             worker.call(write)
+
+    def _restore_methods(self) -> None:
+        if not (self._settings.out_dir / "logs/CITATION.md").exists():
+            with self._pool.lend() as worker:
+                self._write_methods(worker)
 
     def _write_methods(self, worker: Worker) -> None:
         """Once a run, and not for one that computes nothing: its versions may not be the results'."""

@@ -1,34 +1,14 @@
 """Telling the user how a run goes: a bar on a terminal, plain lines elsewhere and in the run's log."""
 
-import getpass
-import os
-import re
 import sys
 import threading
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import cache
 from pathlib import Path
 
 from tqdm import tqdm
 
-_FILE = r"[^/\s]+\.(?:nii|gz|h5|json|tsv|html|txt|npy|safetensors)\b(?!\S*/)"
-_FOLDERS = re.compile(rf"(?<![\w)\]*])/(?=\S)(?:.*/(?={_FILE})|.*)")
-"""Up to a file's name or else the line's end, since a folder's name may hold spaces and quotes."""
-
-
-def shareable(text: str) -> str:
-    """The text without folders, the user's name or the host's, as the output folder gets shared."""
-    return _own_names().sub("...", _FOLDERS.sub("", text))
-
-
-@cache
-def _own_names() -> re.Pattern[str]:
-    host = os.uname().nodename
-    words = [host, host.split(".")[0]]
-    with suppress(KeyError, OSError):  # A container's user may have no name.
-        words.append(getpass.getuser())
-    return re.compile(rf"(?<![\w-])(?:{'|'.join(re.escape(word) for word in words if word)})(?!\w)")
+from adflow.workflows.privacy import shareable
 
 
 class _Bar(tqdm):

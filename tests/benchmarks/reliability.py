@@ -246,11 +246,11 @@ def rerun(folder, arguments):
     bids, out, head = folder / "large scans", folder / "finished", noisy_head(0, 1)
     first, *others = scans = many_subjects(bids, head, arguments.scans)
     run(command(bids, out, "--participant-label", first.name))
-    page, mark = (out / f"{first.name}.html").read_text(), Report(out, first.name, {}).fingerprint()
+    page, mark = (out / f"{first.name}.html").read_text(), Report(out, first.name, {}, [first]).fingerprint()
     for scan in others:
         for file in (out / first.folder).iterdir():
             link(file, scan.path(out, file.name.removeprefix(f"{first.name}_")))
-        report = Report(out, scan.name, {})
+        report = Report(out, scan.name, {}, [scan])
         write_text(report.path, page.replace(mark, report.fingerprint()))
     before = {file: file.stat().st_mtime_ns for file in [*out.glob("sub-*/anat/*"), *out.glob("*.html")]}
     megabytes, allowed = first.path(bids, "T1w.nii.gz").stat().st_size / 1e6, 2 + 0.02 * len(scans)

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from adflow.bids.raw import Selection, find_t1w, scan_of, scanner_metadata
 from adflow.errors import DatasetError
+from adflow.files import write_text
 
 SCANS = [
     "sub-01/anat/sub-01_T1w.nii.gz",
@@ -116,3 +117,12 @@ def test_scanner_fields_are_inherited_and_nothing_else_is_taken(tmp_path):
     first, _, third = find_t1w(tmp_path, Selection(["01"])).files
     assert scanner_metadata(tmp_path, first) == {"Manufacturer": "GE", "MagneticFieldStrength": 1.5}
     assert scanner_metadata(tmp_path, third) == {"Manufacturer": "Siemens", "MagneticFieldStrength": 3}
+
+
+def test_an_unreadable_session_is_refused_alone_and_only_if_it_is_selected(tmp_path):
+    good = write_text(tmp_path / "sub-01/ses-a/anat/sub-01_ses-a_T1w.nii", "").relative_to(tmp_path)
+    (tmp_path / "sub-01/ses-b").mkdir()
+    (tmp_path / "sub-01/ses-b/anat").symlink_to("anat")
+    whole, part = (find_t1w(tmp_path, Selection(sessions=sessions)) for sessions in ([], ["a"]))
+    assert (whole.files, list(whole.refused)) == ([good], ["sub-01_ses-b_T1w.nii*"])
+    assert (part.files, part.refused) == ([good], {})

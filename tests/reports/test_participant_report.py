@@ -21,7 +21,7 @@ from adflow.imaging.image import Image, save_image
 from adflow.imaging.itk import read_affine
 from adflow.imaging.transforms import Warp
 from adflow.models.folder import BUNDLED, MODEL, read_model, resolve_model
-from adflow.reports.pending import PendingReports, Report
+from adflow.reports.pending import PendingReport, Report
 from adflow.reports.scan_figures import ScanFigures
 from tests.datasets import adflow
 from tests.reports.browser import ask
@@ -42,7 +42,7 @@ def clone(demo_run, out, name):
 
 
 def page(out, participant, refused=None):
-    report = Report(out, participant, refused or {})
+    report = Report(out, participant, refused or {}, [Scan(note.stem) for note in out.glob("logs/errors/*")])
     report.write()
     return report.path.read_text()
 
@@ -155,9 +155,9 @@ def test_a_report_is_written_after_the_last_scan_and_only_if_results_changed(dem
     files = [scan.folder / f"{scan.name}_T1w.nii" for scan in scans]
 
     def run():
-        reports, written = PendingReports(out, Found(files)), []
+        report, written = PendingReport(out, Found(files, participant="sub-a")), []
         for file in files:
-            assert reports.ended(file.name, lambda write, file=file: written.append((file, write()))) is None
+            assert report.scan_ended(lambda write, file=file: written.append((file, write()))) is None
         return [file for file, _ in written]
 
     assert run() == files[1:]
@@ -170,7 +170,7 @@ def test_a_damaged_image_is_named(demo_run, out):
     write_text(demo_run.scan.path(out, names.REGIONS), "not an image")
     (out / "sub-colin27.html").unlink()
     source = demo_run.scan.folder / "sub-colin27_T1w.nii.gz"
-    cause = PendingReports(out, Found([source])).ended(source.name, lambda write: write())
+    cause = PendingReport(out, Found([source], participant="sub-colin27")).scan_ended(lambda write: write())
     assert f"sub-colin27_{names.REGIONS} is missing or damaged" in cause
 
 

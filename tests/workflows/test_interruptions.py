@@ -27,6 +27,7 @@ from adflow.models.folder import BUNDLED, resolve_model
 from adflow.reports.pending import Report
 from adflow.reports.results import read_result
 from adflow.workflows import execute, participant, resume
+from adflow.workflows.group import _gather
 from adflow.workflows.settings import Settings
 from adflow.workflows.worker import Worker
 from tests.cluster_node import snapshot
@@ -153,12 +154,57 @@ def test_a_fault_at_any_step_leaves_no_half_result_and_the_same_command_mends_it
 def test_a_disk_that_fills_during_an_overwrite_keeps_the_old_results(settings):
     def hook(event, arguments):
         if writes(event, arguments) and re.search(r"partial.*sub-01_qc.tsv", str(arguments[0])):
+            (settings.bids_dir.parent / "filled").touch()
             raise OSError(errno.ENOSPC, "No space left on device")
 
     participant.run_participants(settings)
     expected = snapshot(settings.out_dir)
     assert finish(start(replace(settings, overwrite=True), hook)) == 0
-    assert snapshot(settings.out_dir) == expected
+    assert (snapshot(settings.out_dir), (settings.bids_dir.parent / "filled").exists()) == (expected, True)
+
+
+def kill_before(ending):
+    def hook(event, arguments):
+        if writes(event, arguments) and str(arguments[0]).endswith(ending):
+            signal.raise_signal(signal.SIGKILL)
+
+    return hook
+
+
+def test_the_group_level_names_a_scan_that_was_killed_before_its_prediction(settings):
+    assert finish(start(settings, kill_before(names.PREDICTIONS))) == -signal.SIGKILL
+    assert (
+        "Unfinished, without a report or a prediction that other scans have: sub-01." in _gather(settings)[1]
+    )
+    participant.run_participants(settings)
+    assert _gather(settings)[1] == []
+
+
+def test_results_of_a_replaced_input_are_hidden_until_it_is_processed_or_put_back(settings):
+    participant.run_participants(settings)
+    raw = SCAN.path(settings.bids_dir, "T1w.nii.gz")
+    raw.write_text("second")
+    assert finish(start(settings, kill_before(names.REGION_VOLUMES))) == -signal.SIGKILL
+    assert "changed" in read_result(settings.out_dir, SCAN).reasons
+    raw.write_text("first")
+    assert participant.run_participants(settings)[0].skipped
+    assert read_result(settings.out_dir, SCAN).reasons == "first"
+
+
+def test_a_misplaced_file_leaves_the_report_of_its_namesake_alone(settings):
+    participant.run_participants(settings)
+    page = (settings.out_dir / "sub-01.html").read_text()
+    write_text(settings.bids_dir / "sub-02/anat/sub-01_run-2_T1w.nii.gz", "astray")
+    assert "not that of its folder" in participant.run_participants(settings)[1].error
+    assert (settings.out_dir / "sub-01.html").read_text() == page
+
+
+def test_a_rerun_restores_deleted_methods(settings):
+    settings = replace(settings, selection=Selection(["01"]))
+    participant.run_participants(settings)
+    shutil.rmtree(settings.out_dir / "logs")
+    assert participant.run_participants(settings)[0].skipped
+    assert (settings.out_dir / "logs/CITATION.md").exists()
 
 
 @pytest.mark.parametrize("locks", ["shared", "of one host", "none"])

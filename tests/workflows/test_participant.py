@@ -19,7 +19,7 @@ from adflow.imaging.image import save_image
 from adflow.models.folder import BUNDLED, resolve_model
 from adflow.models.source import Source
 from adflow.reports.results import read_result
-from adflow.workflows.progress import shareable
+from adflow.workflows.privacy import shareable
 from adflow.workflows.resources import allocated_cores, allocated_gb, count_workers
 from adflow.workflows.worker import Worker
 from tests.cluster_node import worker_of
