@@ -17,9 +17,16 @@ from scipy.ndimage import distance_transform_edt, map_coordinates
 from adflow.bids.tsv import write_tsv
 from adflow.engines.fast.warp import fit_warp
 from adflow.imaging import template
+from adflow.imaging.grid import Grid
 from adflow.imaging.image import Image, load_image, save_image
 from adflow.imaging.resample import blur, coarsen, resample
-from adflow.imaging.template import FIELD_GRID, MIXED, NOT_GREY, TEMPLATE_DIR, TEMPLATE_GRID, region_indices
+from adflow.imaging.template import FIELD_GRID, MIXED, TEMPLATE_DIR, region_indices
+
+TEMPLATE_GRID = Grid.upright((161, 199, 171), (-80, -116, -80))
+"""The template's brain with a margin."""
+
+NOT_GREY = ("Ventricle", "White Matter", "Brainstem", "Chiasm")
+"""Words in the names of the regions that are not grey matter."""
 
 
 def save(name: str, image: Image) -> None:

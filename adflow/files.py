@@ -1,6 +1,7 @@
 """Writing files that appear whole or not at all."""
 
 import errno
+import hashlib
 import json
 import re
 import uuid
@@ -53,3 +54,13 @@ def write_json(path: Path, content: Any) -> Path:
 
 def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def digest(value: object) -> str:
+    """The SHA-256 of a value whose ``repr`` says all there is to it."""
+    return hashlib.sha256(repr(value).encode()).hexdigest()

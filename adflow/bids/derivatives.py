@@ -12,7 +12,7 @@ from adflow import __version__
 from adflow.bids import names
 from adflow.bids.claims import claim_shared_files
 from adflow.bids.names import TISSUES, Scan
-from adflow.bids.raw import scan_of
+from adflow.bids.raw import SCANNER_COLUMNS, scan_of
 from adflow.bids.sidecars import describe_derivatives
 from adflow.bids.tsv import read_tsv, write_tsv
 from adflow.errors import DatasetError
@@ -139,6 +139,16 @@ def publish_predictions(
     write_tsv(table, rows + earlier)
     write_json(sidecar, described | {"Fingerprint": fingerprint})
     return table
+
+
+def published_scanner(out_dir: Path, scan: Scan) -> dict[str, Any]:
+    """The scanner's fields by their columns, which are None without a sidecar."""
+    file = scan.path(out_dir, names.sidecar(names.PREPROC_T1W))
+    try:
+        sidecar = dict(read_json(file)) if file.exists() else {}
+    except (OSError, ValueError, TypeError):
+        raise DatasetError(f"{file.name} is not a readable JSON object.") from None
+    return {column: sidecar.get(key) for column, key in SCANNER_COLUMNS.items()}
 
 
 def described_models(out_dir: Path, scan: Scan) -> dict[str, Any]:

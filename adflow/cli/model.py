@@ -1,6 +1,7 @@
 """The ``adflow-model`` command. Each subcommand imports what it needs, so that ``--help`` is quick."""
 
 import logging
+import os
 from argparse import Namespace
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # NumPy's products are small, and PyTorch has the cores.
     logging.basicConfig(format="%(message)s")
     logging.getLogger("adflow").setLevel(logging.INFO)
     return exit_status("adflow-model", lambda: _run(arguments))

@@ -50,7 +50,7 @@ def bounding_box(mask: Image, margin_mm: float = 0) -> Box:
 
 
 def load_image(path: Path | str, dtype: DTypeLike = np.float32) -> Image:
-    """Read a derivative or a work file. Users' raw scans go through ``conform.read_scan``."""
+    """Read a derivative or a work file. Users' raw scans go through ``conform``."""
     if str(path).endswith(".gz"):
         nifti = nib.Nifti1Image.from_bytes(igzip.decompress(Path(path).read_bytes()))
     else:

@@ -11,17 +11,11 @@ from adflow.imaging.image import Image, load_image
 
 TEMPLATE_DIR = DATA_DIR / "template"
 
-TEMPLATE_GRID = Grid.upright((161, 199, 171), (-80, -116, -80))
-"""The template's brain with a margin."""
-
-NOT_GREY = ("Ventricle", "White Matter", "Brainstem", "Chiasm")
-"""Words in the names of the regions that are not grey matter."""
-
 MIXED = ("Brainstem", "White Matter", "Chiasm", "Diencephalon", "Thalamus", "Pallidum", "Putamen")
 """Words in the names of the regions that white matter counts towards."""
 
 FIELD_GRID = Grid.upright((81, 100, 86), (-80, -116, -80), 2)
-"""The same box at 2 mm, for displacement fields."""
+"""The template's brain with a margin, at 2 mm, for displacement fields."""
 
 
 @cache

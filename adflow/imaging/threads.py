@@ -9,8 +9,10 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -22,21 +24,42 @@ _MOST_THREADS = 8
 @contextmanager
 def repeatable_threads() -> Iterator[None]:
     """Inside the block, PyTorch's threads serve :func:`together` and :func:`each` instead."""
+    with _one_thread_each() as count:
+        if count == 1:
+            yield
+            return
+        with ThreadPoolExecutor(count - 1, initializer=_single_thread) as pool:
+            token = _HELPERS.set(pool)
+            try:
+                yield
+            finally:
+                _HELPERS.reset(token)
+                pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def _one_thread_each() -> Iterator[int]:
+    """Hold PyTorch and NumPy's BLAS to one thread. Yields the number that PyTorch had."""
     import torch  # which the reports, readers of images too, do without
 
     count = torch.get_num_threads()
-    if count == 1:
-        yield
-        return
+    _single_thread()
+    try:
+        with _blas().limit(limits=1):
+            yield count
+    finally:
+        torch.set_num_threads(count)
+
+
+def _single_thread() -> None:
+    import torch
+
     torch.set_num_threads(1)
-    with ThreadPoolExecutor(count - 1, initializer=torch.set_num_threads, initargs=(1,)) as pool:
-        token = _HELPERS.set(pool)
-        try:
-            yield
-        finally:
-            _HELPERS.reset(token)
-            pool.shutdown(cancel_futures=True)
-            torch.set_num_threads(count)
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
 
 
 def together(*tasks: Callable[[], Any]) -> list[Any]:
@@ -71,14 +94,10 @@ def ahead(read: Callable[[_Item], _Result], items: Iterable[_Item], threads: int
 
 def on_each_core(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
     """:func:`ahead` on PyTorch's cores, with one thread an item: its threads spin when they must share."""
-    import torch
 
     def alone(item: _Item) -> _Result:
-        torch.set_num_threads(1)
+        _single_thread()
         return work(item)
 
-    cores = torch.get_num_threads()
-    try:
+    with _one_thread_each() as cores:
         yield from ahead(alone, items, cores)
-    finally:
-        torch.set_num_threads(cores)

@@ -8,7 +8,7 @@ from safetensors.numpy import save
 
 from adflow import __version__
 from adflow.bids.tsv import write_tsv
-from adflow.files import atomic, read_json, write_json, write_text
+from adflow.files import atomic, file_digest, read_json, write_json, write_text
 from adflow.learning.baselines import baseline_features, fit_baseline, scanner_traits, stack_features
 from adflow.learning.cache import Example
 from adflow.learning.calibration import fit_decision
@@ -63,7 +63,7 @@ def assemble_model(study: Study, trial: Trial, examples: Sequence[Example]) -> N
         performance=tuple(performance),
         scanners=tuple(scanners),
         recipe=_naming_nobody(study.recipe),
-        weights={name: layout.digest(folder / name) for name in layout.weights_names(study.recipe)},
+        weights={name: file_digest(folder / name) for name in layout.weights_names(study.recipe)},
         trained_on=tuple(sorted(trial.trained | (before.seen if before else set()))),
         validated_on=tuple(sorted(trial.validated - trial.trained)),
     )

@@ -1,6 +1,5 @@
 """Prepared inputs on disk, a byte a voxel and uncompressed, so that an epoch only reads what it needs."""
 
-import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from tqdm import tqdm
 
 from adflow import __version__
 from adflow.errors import DatasetError
-from adflow.files import atomic
+from adflow.files import atomic, digest
 from adflow.imaging.threads import on_each_core
 from adflow.learning.cohort import Cohort, Member
 from adflow.models.inputs import InputError, Packed, encode_covariates, prepare_input
@@ -38,7 +37,7 @@ def cache_cohort(source: Source, cohort: Cohort, spec: InputSpec, folder: Path) 
     def cache(member: Member) -> Example:
         files = source.files(member.scan, spec)
         versions = [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-        key = hashlib.sha256(repr((__version__, spec, versions)).encode()).hexdigest()[:24]
+        key = digest((__version__, spec, versions))[:24]
         cached = folder / f"{key}.safetensors"
         if not cached.exists():
             try:

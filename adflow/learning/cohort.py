@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
+from adflow.bids.derivatives import published_scanner
 from adflow.bids.labels import Labels, counted, demographics
 from adflow.bids.names import SCAN_COLUMNS, Scan
 from adflow.bids.raw import SCANNER_COLUMNS
 from adflow.bids.tables import Row, column_key
 from adflow.bids.values import same_value
 from adflow.errors import DatasetError
-from adflow.files import read_json
 from adflow.learning.conditions import CONTROLS, Condition, class_of
 from adflow.learning.matching import match_groups
 from adflow.models.recipe import Recipe
@@ -139,12 +139,7 @@ def _labelled(
 
 
 def _scanner(source: Source, scan: Scan) -> Row:
-    file = scan.path(source.root, "desc-preproc_T1w.json")
-    try:
-        sidecar = dict(read_json(file)) if file.exists() else {}
-    except (ValueError, TypeError):
-        raise DatasetError(f"{file.name} is not a JSON object.") from None
-    values = {column: sidecar.get(key) for column, key in SCANNER_COLUMNS.items()}
+    values = published_scanner(source.root, scan)
     return {name: f"{v:g}" if isinstance(v, int | float) else v and str(v) for name, v in values.items()}
 
 

@@ -1,6 +1,5 @@
 """A study on disk: the shareable model folder, and beside it the folder that names people."""
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Any
 
 from adflow.bids.tsv import write_tsv
 from adflow.errors import ModelError
-from adflow.files import read_json, remove_partials, write_json
+from adflow.files import digest, read_json, remove_partials, write_json
 from adflow.learning.cohort import Cohort
 from adflow.learning.splits import Trial
 from adflow.models.folder import ModelInfo, fingerprint, weights_name
@@ -108,7 +107,7 @@ class Study:
         members = [(m.scan.name, m.person, m.label, m.age, m.sex) for m in self.cohort.members]
         return {
             "recipe": self.recipe.model_dump(mode="json", exclude=_FREE_SETTINGS),  # type: ignore[arg-type]
-            "cohort": hashlib.sha256(repr(members).encode()).hexdigest(),
+            "cohort": digest(members),
             "engine": self.source.engine,
             "starting model": self.start and fingerprint(self.start.folder),
         }

@@ -14,7 +14,7 @@ from safetensors.numpy import load_file
 
 from adflow.data import DATA_DIR
 from adflow.errors import ModelError
-from adflow.files import read_json
+from adflow.files import file_digest, read_json
 from adflow.models.decision import Decision
 from adflow.models.recipe import Recipe, Section, first_problem
 
@@ -161,11 +161,6 @@ def read_arrays(file: Path) -> dict[str, np.ndarray]:
     return arrays
 
 
-def digest(file: Path) -> str:
-    with file.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
-
-
 @lru_cache(maxsize=64)
 def _read_model(folder: Path, state: object) -> ModelInfo:
     try:
@@ -184,7 +179,7 @@ def _check_weights(file: Path, info: ModelInfo) -> None:
     if not file.is_file():
         raise ModelError(f"The model '{file.parent.name}' lacks its weights file {file.name}.")
     where = f"In '{file.parent.name}', {file.name}"
-    if (found := digest(file)) != info.weights.get(file.name):
+    if (found := file_digest(file)) != info.weights.get(file.name):
         other = next((name for name, known in info.weights.items() if known == found), None)
         cause = f"holds the weights of {other}" if other else "is damaged, or is another model's"
         raise ModelError(f"{where} {cause}: its SHA-256 is not that in {DESCRIPTION}.")

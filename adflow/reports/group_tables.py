@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from adflow.bids import names
+from adflow.bids.derivatives import published_scanner
 from adflow.bids.names import Scan
 from adflow.bids.raw import SCANNER_COLUMNS
 from adflow.bids.tables import column_key
 from adflow.bids.tsv import write_tsv
-from adflow.files import read_json
+from adflow.errors import DatasetError
 from adflow.reports.results import ICV, TISSUE_VOLUMES, Result
 
 OUTLYING_Z = 4.0
@@ -29,9 +30,8 @@ Scanner = dict[str, Any]
 def read_scanner(out_dir: Path, scan: Scan) -> Scanner:
     """Empty for a scan without a readable sidecar."""
     try:
-        sidecar = read_json(scan.path(out_dir, names.sidecar(names.PREPROC_T1W)))
-        return {column: sidecar.get(key) for column, key in SCANNER_COLUMNS.items()}
-    except (OSError, ValueError, AttributeError):
+        return published_scanner(out_dir, scan)
+    except DatasetError:
         return {}
 
 

@@ -1,7 +1,6 @@
 """Deciding when a participant's report is due. This runs in the parent process, and imports little."""
 
 import glob
-import hashlib
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from adflow.bids.derivatives import error_note
 from adflow.bids.names import Scan
 from adflow.bids.raw import Found, scan_of
 from adflow.errors import ScanError
-from adflow.files import remove_partials
+from adflow.files import digest, remove_partials
 
 _HEAD_BYTES = 1024
 """A report states its fingerprint within this many bytes of its start."""
@@ -54,9 +53,7 @@ class Report:
             )
         ]
         contents = [(file.name, file.read_bytes()) for file in files if file.exists()]
-        return hashlib.sha256(
-            repr((__version__, contents, sorted(self.refused.items()))).encode()
-        ).hexdigest()
+        return digest((__version__, contents, sorted(self.refused.items())))
 
     def is_current(self) -> bool:
         if not self.path.is_file():

@@ -1,6 +1,5 @@
 """Deciding what is still to be done for a scan."""
 
-import hashlib
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -11,7 +10,7 @@ from adflow.bids.derivatives import has_all_images, is_finished
 from adflow.bids.labels import age_and_sex
 from adflow.bids.names import Scan
 from adflow.bids.raw import check_readable, scan_of, scanner_metadata
-from adflow.files import remove_partials, write_text
+from adflow.files import digest, file_digest, remove_partials, write_text
 from adflow.models.folder import fingerprint, read_model
 from adflow.workflows.settings import Job, Settings
 
@@ -60,8 +59,7 @@ class Planner:
             if known == key and not settings.overwrite:
                 return images, predictions
         settled = time.time() - stat.st_ctime > _SETTLED_SECONDS
-        with file.open("rb") as stream:
-            content = hashlib.file_digest(stream, "sha256").hexdigest()
+        content = file_digest(file)
         images = _digest(content, *for_images)
         # A digest of an age could be reversed by trying them all, so the unpublished content goes in too.
         predictions = _digest(images, content, *for_predictions)
@@ -75,4 +73,4 @@ class Planner:
 
 
 def _digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
+    return digest(parts)[:24]

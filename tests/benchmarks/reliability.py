@@ -150,6 +150,7 @@ def jobs(folder, _):
         done = sum(
             len(re.findall(r"\d s$", log.read_text(), re.M)) for log in out.glob("logs/runs/*/log.txt")
         )
+        assert done == len(scans)
         print(f"8 jobs, {kind}: the same {len(expected)} files as one job, valid; 9 scans, {done} computed")
 
 
@@ -329,15 +330,10 @@ def core(folder, _):
     environment |= {"HOME": str(home), "TMPDIR": str(home)}
     for engine in ("fast", "ants"):
         started, used = time.perf_counter(), os.times()
-        job, running, spent = (
-            start(command(bids, folder / engine, "--engine", engine), env=environment),
-            [],
-            {},
-        )
+        job, running = start(command(bids, folder / engine, "--engine", engine), env=environment), []
         while job.poll() is None:
             with suppress(psutil.Error):
                 threads = [thread for member in tree(job) for thread in member.threads()]
-                spent |= {thread.id: thread.user_time + thread.system_time for thread in threads}
                 running.append(sum(psutil.Process(t.id).status() == psutil.STATUS_RUNNING for t in threads))
             time.sleep(0.05)
         assert job.returncode == 0

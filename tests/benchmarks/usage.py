@@ -18,7 +18,7 @@ class Usage(NamedTuple):
 
 
 def measure(command, status=0):
-    """Run a command that must end with ``status``. Linux keeps the peaks, so no spike is missed."""
+    """Run a command that must end with ``status``. The peaks are Linux's, read every 0.2 s."""
     started, total, largest = time.perf_counter(), 0, 0
     with subprocess.Popen(
         command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL if status else None

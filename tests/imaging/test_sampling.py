@@ -6,6 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
+from threadpoolctl import threadpool_limits
 
 from adflow.imaging.image import reorder
 from adflow.imaging.sampling import (
@@ -17,6 +18,7 @@ from adflow.imaging.sampling import (
     lattice,
     sample,
     separable,
+    smooth,
     voxel_to_unit,
 )
 from adflow.imaging.threads import each, repeatable_threads
@@ -79,6 +81,14 @@ def test_nested_tasks_finish_in_order_on_one_thread_each():
         results = each(lambda i: each(lambda j: (i, j, torch.get_num_threads()), range(5)), range(5))
     assert results == [[(i, j, 1) for j in range(5)] for i in range(5)]
     assert torch.get_num_threads() == 3
+
+
+def test_numpys_threads_change_no_digit():
+    data, results = as_tensor(noise(157, 189, 156)), set()
+    for count in (1, 3):
+        with threadpool_limits(count, "blas"), repeatable_threads():
+            results.add(smooth(data, 3).numpy().tobytes())
+    assert len(results) == 1
 
 
 @pytest.mark.usefixtures("three_threads")

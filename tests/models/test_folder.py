@@ -12,8 +12,8 @@ from safetensors.torch import load_file, save_file
 from adflow.bids.derivatives import publish_predictions
 from adflow.bids.names import Scan
 from adflow.cli.app import main as adflow
-from adflow.files import read_json, write_json
-from adflow.models.folder import digest, read_model
+from adflow.files import file_digest, read_json, write_json
+from adflow.models.folder import read_model
 from adflow.models.predict import classify_scan
 from adflow.reports.predictions import describe_model
 from tests.datasets import DEMO
@@ -56,7 +56,7 @@ def vouched_for(write):
 
     def change(folder):
         write(folder / SECOND)
-        setting(f"weights/{SECOND}", digest(folder / SECOND))(folder)
+        setting(f"weights/{SECOND}", file_digest(folder / SECOND))(folder)
 
     return change
 
@@ -95,7 +95,7 @@ def huge_network(folder):
     setting("recipe/network/architectures", ["vgg16_3d"])(folder)
     for name in (FIRST, SECOND):
         renamed = (folder / name).rename(folder / name.replace("mtl_cnn", "vgg16_3d"))
-        setting(f"weights/{renamed.name}", digest(renamed))(folder)
+        setting(f"weights/{renamed.name}", file_digest(renamed))(folder)
 
 
 FOUND_AT_ONCE = {

@@ -279,7 +279,7 @@ def test_the_first_scan_starts_before_the_dataset_is_listed(settings, tmp_path):
 def test_a_rerun_hashes_only_what_changed_though_its_size_and_date_are_kept(settings, monkeypatch):
     participant.run_participants(settings)
     with monkeypatch.context() as patch:
-        patch.delattr(resume.hashlib, "file_digest")
+        patch.delattr(resume, "file_digest")
         assert participant.run_participants(settings)[0].skipped
     raw = SCAN.path(settings.bids_dir, "T1w.nii.gz")
     times = raw.stat()
