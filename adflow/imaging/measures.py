@@ -6,6 +6,7 @@ import numpy as np
 
 from adflow.bids.names import TISSUES
 from adflow.imaging import template
+from adflow.imaging.cuts import cut_area
 from adflow.imaging.image import Image
 from adflow.imaging.intracranial import intracranial_volume
 from adflow.imaging.resample import blur, coarsen, regrid, resample
@@ -19,7 +20,7 @@ def measure_scan(head: Image, stripped: bool, corrected: Image, tissues: Image, 
     """Everything is measured from the engine's results, so that all engines are held to one standard."""
     skull, brain = together(
         lambda: None if stripped else _intracranial(head, corrected, tissues, warp.affine),
-        lambda: _measure_brain(corrected, tissues, warp),
+        lambda: _measure_brain(head, corrected, tissues, warp),
     )
     return {"largest_voxel_mm": float(head.grid.spacing.max()), **brain, "icv_ml": skull}
 
@@ -30,29 +31,20 @@ def _intracranial(head: Image, corrected: Image, tissues: Image, affine: np.ndar
     return intracranial_volume(head, corrected, affine, white) if white else None
 
 
-def _measure_brain(corrected: Image, tissues: Image, warp: Warp) -> Measures:
+def _measure_brain(head: Image, corrected: Image, tissues: Image, warp: Warp) -> Measures:
     mask = corrected.with_data(corrected.data > 0)
     parts = [coarsen(image, 2) for image in (corrected, mask, tissues)]
     stack = parts[0].with_data(np.stack([parts[0].data, parts[1].data, *parts[2].data]))
     brain, warped_mask, *warped_tissues = warp.to_template(stack, template.FIELD_GRID).data
     volumes = tissues.data.sum((1, 2, 3), dtype=float) * tissues.grid.voxel_ml
     return {
-        "cut_cm2": _cut_area(tissues),
+        "cut_cm2": cut_area(head, tissues),
         **_registration(brain, warped_mask > 0.5, np.stack(warped_tissues), warp),
         "t1_contrast": _t1_contrast(stack, warp),
         **_contrast(brain, corrected, tissues),
         "brain_mask_ml": float(np.count_nonzero(mask.data) * tissues.grid.voxel_ml),
         **{f"{name.lower()}_ml": float(volume) for name, volume in zip(TISSUES, volumes, strict=True)},
     }
-
-
-def _cut_area(tissues: Image) -> float:
-    """Brain tissue at the edge of the field of view, in cm². Elsewhere the crop leaves a margin."""
-    face_mm2 = tissues.grid.spacing.prod() / tissues.grid.spacing
-    return float(
-        sum(np.moveaxis(tissues.data[:2], axis + 1, 0)[[0, -1]].sum() * face_mm2[axis] for axis in range(3))
-        / 100
-    )
 
 
 def _t1_contrast(stack: Image, warp: Warp) -> float:

@@ -6,10 +6,12 @@ import pytest
 from adflow.engines.fast.affine import align
 from adflow.engines.fast.tissues import segment
 from adflow.engines.fast.warp import fit_warp
+from adflow.imaging.cuts import cut_area
 from adflow.imaging.mask import extract_brain
 from adflow.imaging.measures import measure_scan
 from adflow.imaging.pose import Pose
 from adflow.imaging.qc import CHECKS, judge
+from tests import faults
 from tests.datasets import demo_head
 from tests.planted import rigid_motion
 
@@ -40,6 +42,15 @@ def test_a_planted_misregistration_fails(estimates, degrees, shift):
     row = judge(measure_scan(demo_head(2), False, corrected, tissues, wrong))
     assert row["verdict"] == "fail"
     assert "does not match the template" in row["reasons"]
+
+
+@pytest.mark.parametrize("margin_mm", [0, 100], ids=["stripped", "head"])
+def test_a_brain_cut_off_by_zeros_is_told_from_a_whole_one(estimates, margin_mm):
+    brain, tissues = (image.pad_to(demo_head(2).grid) for image in estimates[:2])
+    whole = faults.stripped(demo_head(2), brain, margin_mm)
+    assert cut_area(whole, tissues) < 10
+    for cut in (faults.blanked(whole, brain, 2, high=50), faults.defaced(whole, brain, -25)):
+        assert cut_area(cut, tissues.with_data(tissues.data * (cut.data > 0))) > 30
 
 
 @pytest.mark.parametrize("value", [None, float("nan")])
