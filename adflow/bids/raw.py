@@ -143,7 +143,8 @@ def _participants(root: Path, labels: Sequence[str]) -> list[str]:
         return people
     people = sorted({f"sub-{label.removeprefix('sub-')}" for label in labels})
     if missing := [person for person in people if "/" in person or not (root / person).is_dir()]:
-        raise DatasetError(f"The dataset has no participant {', '.join(missing)}.")
+        hint = " Separate labels with spaces." * any("," in person for person in missing)
+        raise DatasetError(f"The dataset has no participant {', '.join(missing)}.{hint}")
     return people
 
 

@@ -22,6 +22,7 @@ _PROCESS_ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
+    "OMP_WAIT_POLICY": "PASSIVE",  # Spinning threads stall jobs that share cores.
     # glibc then reuses the memory of 2 mm volumes, and returns that of larger ones, which would fragment
     # its heap. Huge pages, where Linux offers them, make that cheap.
     "MALLOC_ARENA_MAX": "1",

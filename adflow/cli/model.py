@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # NumPy's products are small, and PyTorch has the cores.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # Spinning threads stall jobs that share cores.
     logging.basicConfig(format="%(message)s")
     logging.getLogger("adflow").setLevel(logging.INFO)
     return exit_status("adflow-model", lambda: _run(arguments))

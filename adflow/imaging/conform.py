@@ -31,8 +31,8 @@ _MAX_HELD = 2**27
 _SLAB = 16
 """Slices that are read at once."""
 _TRACE_MM = 2
-_STRAY = 5000
-"""A voxel this bright is no tissue. Even capped, it would coarsen the histograms that ANTs registers by."""
+_STRAY = 5
+"""Times the head's brightest tissue. Even capped, such a voxel would coarsen the histograms of ANTs."""
 _NEIGHBOURS = np.concatenate([np.eye(3, dtype=int), -np.eye(3, dtype=int)])
 _UNIT_MM = {1: 1000.0, 3: 0.001}
 """NIfTI's codes for metres and microns."""
@@ -97,6 +97,10 @@ def _gather(slabs: Iterator[np.ndarray], stored: Grid) -> Image:
     )
     as_stored = nib.apply_orientation(image.data, ornt_transform(axcodes2ornt("RAS"), order))
     for first, slab in zip(range(0, held.shape[2], _SLAB), slabs, strict=True):
+        if stored.spacing.min() < FINEST_MM:  # Reducing would smear a stray voxel beyond mending.
+            slab = slab.astype(np.float32)
+            some = slab[::3, ::3, ::3]
+            _mend_strays(slab, np.quantile(some[some > 0], 0.995) if some.any() else np.inf)
         if not held.matches(stored):
             # Transposed, the slab is in the order that the file has it, and needs no copy.
             flat = Grid((slab.shape[2], *held.shape[1::-1]), held.affine[:, [2, 1, 0, 3]])
@@ -138,18 +142,23 @@ def _world_grid(header: nib.Nifti1Header) -> tuple[Grid, list[str]]:
 def _rescale(data: np.ndarray) -> None:
     """In place, make the least value 0 and the head's 99.5th percentile 1000, and mend stray voxels."""
     some = data[::2, ::2, ::2].copy()
-    if some.min() == some.max():
+    if some.min() >= some.max() * 0.9999:
         raise ScanError("the image is constant")
     if some.min() > 0:
         data -= data.min()
         some = data[::2, ::2, ::2]
     level = np.minimum(some, np.quantile(some[some > 0], 0.99)).mean()
     data *= np.float32(1000 / np.quantile(some[some > level], 0.995))
-    if data.max() > _STRAY:
-        stray = np.argwhere(data > _STRAY)
+    _mend_strays(data, 1000)
+    np.minimum(data, 2000, out=data)
+
+
+def _mend_strays(data: np.ndarray, brightest: float) -> None:
+    """In place, give voxels far above the brightest tissue their neighbours' median."""
+    if data.max() > _STRAY * brightest:
+        stray = np.argwhere(data > _STRAY * brightest)
         around = (stray[:, None] + _NEIGHBOURS).clip(0, np.array(data.shape) - 1)
         data[tuple(stray.T)] = np.median(data[tuple(around.T)], 0)
-    np.minimum(data, 2000, out=data)
 
 
 def _without_shear(image: Image) -> Image:

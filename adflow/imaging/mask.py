@@ -33,7 +33,7 @@ def extract_brain(head: Image, pose: Pose, device: str = "cpu") -> Image:
 
 def _network_mask(head: Image, pose: Pose, device: str) -> Image:
     """The network sees the head upright and at one size, so the mask does not depend on how it lay."""
-    upright = resample(head, _CLOSE_UP, pose.matrix).data
+    upright = resample(head, _CLOSE_UP, pose.matrix, device=device).data
     probability = deepbet.brain_probability(deepbet.CLOSE_UP, upright, device)
     near = regrid(template.distance_from_brain(), _CLOSE_UP).data < _REACH_MM
     if pose.loose or _spill_ml(probability, near) > _MOST_SPILL_ML:
@@ -41,8 +41,10 @@ def _network_mask(head: Image, pose: Pose, device: str) -> Image:
         mirrored = deepbet.brain_probability(deepbet.CLOSE_UP, upright[::-1], device)
         probability = np.minimum(probability, mirrored[::-1])
     placed = Image(probability * near, pose.matrix @ _CLOSE_UP.affine)
-    part = head.crop(head.grid.box_around(placed.grid.corners))
-    mask = resample(placed, part.grid).data > 0.5
+    if not (likely := placed.with_data(placed.data > 0.5)).data.any():
+        return likely
+    part = head.crop(head.grid.box_around(placed.crop(bounding_box(likely, _MARGIN_MM + 2)).grid.corners))
+    mask = resample(placed, part.grid, device=device).data > 0.5
     return part.with_data(mask & has_signal(part).data if pose.loose else mask)
 
 

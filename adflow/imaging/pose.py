@@ -109,7 +109,7 @@ def _top_of_body(head: Image) -> list[Grid]:
 
 
 def _rough_brain(head: Image, view: Grid, device: str) -> Image:
-    seen = resample(head, view)
+    seen = resample(head, view, device=device)
     mask = (deepbet.brain_probability(deepbet.WHOLE_HEAD, seen.data, device) > 0.5) & (seen.data > 30)
     return seen.with_data(seen.data * (cc3d.largest_k(mask, 1, connectivity=6, binary_image=True) > 0))
 

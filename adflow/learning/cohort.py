@@ -13,7 +13,7 @@ from adflow.bids.labels import Labels, counted, demographics
 from adflow.bids.names import SCAN_COLUMNS, Scan
 from adflow.bids.raw import SCANNER_COLUMNS
 from adflow.bids.tables import Row, column_key
-from adflow.bids.values import same_value
+from adflow.bids.values import parse_number, same_value
 from adflow.errors import DatasetError
 from adflow.learning.conditions import CONTROLS, Condition, class_of
 from adflow.learning.matching import match_groups
@@ -147,6 +147,12 @@ def _choose_classes(found: Counter[str], recipe: Recipe) -> tuple[str, ...]:
     present = tuple(name for name in recipe.cohort.classes if name in found)
     if len(present) == 1 or (not present and len(found) > _MOST_CLASSES):
         return recipe.cohort.classes
+    numbers = [name for name in found if parse_number(name) is not None]
+    if not present and len(numbers) > max(2, found.total() / 2):
+        raise DatasetError(
+            f"The column '{recipe.cohort.label_column}' holds {len(numbers)} different numbers. Make classes of "
+            "them, as with --merge 'young=<50' 'old=>=50'."
+        )
     controls = sorted(name for name in found if name.casefold() in CONTROLS)
     order = [*controls, *recipe.cohort.merge, "MCI", "AD", *sorted(found)]
     classes = present or tuple(sorted(found, key=order.index))

@@ -97,7 +97,9 @@ def headline(results: Results) -> Tables:
     """Each method's mean over its trials' test sets."""
     summary = results.table("summary")
     rows = summary[(summary["scope"] == TEST) & (summary["class"] == ALL)]
-    return {"Test sets": rows[["model", "method", "trials", *MEASURES]].to_dict("records")}
+    people = {model: _test_rows(results, model)["person"].nunique() for model in set(rows["model"])}
+    rows = rows.assign(people=rows["model"].map(people))
+    return {"Test sets": rows[["model", "method", "trials", "people", *MEASURES]].to_dict("records")}
 
 
 def _test_rows(results: Results, model: str) -> pd.DataFrame:

@@ -33,6 +33,18 @@ class Design:
     left_out: dict[str, list[str]]
     """Names of scans, by the reason."""
 
+    @property
+    def caution(self) -> str:
+        """Empty, unless the covariates leave little of the label to test (a variance inflation above 5)."""
+        effects, others = np.hsplit(self.matrix, [len(self.contrasts)])
+        left = (effects - others @ np.linalg.lstsq(others, effects, rcond=None)[0]).var(0) / effects.var(0)
+        if left.min() >= 0.2:
+            return ""
+        return (
+            f"The covariates ({', '.join(self.covariates)}) account for {1 - left.min():.0%} of the variance of "
+            f"{self.label_column}, so little is left to test: no finding does not mean no difference."
+        )
+
 
 def group_labels(cells: Mapping[Scan, Row], column: str) -> dict[Scan, str]:
     """Each labelled scan's group, with one spelling for each. Empty if the label is continuous."""

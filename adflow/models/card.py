@@ -38,7 +38,7 @@ def model_card(info: ModelInfo) -> str:
     ages = f", aged {info.age_range[0]:.0f} to {info.age_range[1]:.0f}" if info.age_range else ""
     rule = "The class with the largest probability is predicted."
     if threshold is not None:
-        rule = f"{info.classes[1]} is predicted from a probability of {threshold:.3f}."
+        rule = f"The call is {info.classes[1]} when its probability is {threshold:.3f} or more."
     lines = [
         f"# Model {info.name}",
         f"\n{recipe.description} For research, not for diagnosis.\n".replace("\n ", "\n"),
@@ -52,6 +52,8 @@ def model_card(info: ModelInfo) -> str:
             else []
         ),
         *([f"\n{recipe.notes.strip()}"] if recipe.notes else []),
+        "\n## Methods\n",
+        _methods(recipe),
         "\n## Probabilities\n",
         "Calibration comes from validation data. The threshold was fixed in the recipe."
         if recipe.threshold
@@ -69,6 +71,28 @@ def model_card(info: ModelInfo) -> str:
         "\n`adflow-model evaluate` scores the model on people it has not seen.\n",
     ]
     return "\n".join(lines)
+
+
+def _methods(recipe: Recipe) -> str:
+    """How the networks were trained, for a paper."""
+    cohort, split, training = recipe.cohort, recipe.split, recipe.training
+    rules = [f"{name} = {' or '.join(labels)}" for name, labels in cohort.merge.items()]
+    rules += [*cohort.select, *[f"matched on sex and age ±{cohort.match_years:g}"] * bool(cohort.match_years)]
+    changes = [f"{name} {limit:g}" for name, limit in recipe.augmentation if limit]
+    validation = (
+        f"{split.folds} folds" if split.folds > 1 else f"a validation share of {split.validation:.0%}"
+    )
+    chosen = f" (`{'; '.join(rules)}`)" if rules else ""
+    return (
+        f"Classes came from the column `{cohort.label_column}`{chosen}, with "
+        f"{'every scan' if cohort.scans == 'all' else 'the first scan'} of each person. People were split, "
+        f"stratified by class, into a test share of {split.test:.0%} and {validation}. Each network was "
+        f"trained {'from pretrained weights ' * recipe.network.pretrained}in PyTorch for at most "
+        f"{training.epochs} epochs ({training.optimizer}, batches of {training.batch_size}, learning rate "
+        f"{training.learning_rate:g} on a {training.schedule} schedule, weight decay "
+        f"{training.weight_decay:g}, dropout {recipe.network.dropout:g}). Augmentation: "
+        f"{', '.join(changes) or 'none'}. `model.json` has every setting."
+    )
 
 
 def _facts(recipe: Recipe) -> list[str]:

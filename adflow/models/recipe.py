@@ -4,6 +4,7 @@ import math
 import pkgutil
 import tomllib
 from collections.abc import Mapping
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -179,8 +180,16 @@ def change_recipe(recipe: Recipe, changes: Mapping[str, Any]) -> Recipe:
 
 def first_problem(error: ValidationError) -> str:
     problem = error.errors()[0]
-    message = "there is no such setting" if problem["type"] == "extra_forbidden" else problem["msg"]
-    place = ".".join(map(str, problem["loc"][:3]))
+    message, place = problem["msg"], ".".join(map(str, problem["loc"][:3]))
+    if problem["type"] == "extra_forbidden":
+        sections = {
+            name: getattr(field.annotation, "model_fields", ()) for name, field in Recipe.model_fields.items()
+        }
+        known = [f"{section}.{name}" for section, fields in sections.items() for name in fields]
+        near = [name for name in known if name.endswith(f".{place}")] or get_close_matches(
+            place, known, 1, 0.8
+        )
+        message = "there is no such setting" + (f"; try {near[0]}" if near else "")
     return f"{place}: {message.removeprefix('Value error, ')}".removeprefix(": ")
 
 

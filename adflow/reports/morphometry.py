@@ -61,8 +61,8 @@ def _methods(design: Design) -> str:
         f"a mean above {vbm.LEAST_GM:g}, a linear model of {design.label_column} "
         f"({f'covariates: {covariates}' if covariates else 'no covariates'}) was fitted by ordinary least "
         f"squares with nilearn {version('nilearn')}. Each contrast was tested in both directions at a false "
-        f"discovery rate of {vbm.ALPHA:g} (Benjamini-Hochberg)."
-    )
+        f"discovery rate of {vbm.ALPHA:g} (Benjamini-Hochberg). {design.caution}"
+    ).strip()
 
 
 def _figure(contrast: vbm.Contrast, clusters: list[dict[str, Any]]) -> Figure:

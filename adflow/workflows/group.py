@@ -149,6 +149,7 @@ def _summary(results: Sequence[Result], outlying: int, morphometry: "Morphometry
         lines.append(f"No results for {len(absent) - _MOST_LISTED} more, which group_qc.tsv lists.")
     if morphometry:
         design = morphometry.design
+        lines += filter(None, [design.caution])
         lines += [f"VBM does not include {name}, which is {why}." for name, why in design.unused.items()]
         lines += [f"VBM left out, {why}: {len(scans)}." for why, scans in design.left_out.items()]
         lines += [

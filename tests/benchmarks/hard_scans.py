@@ -61,7 +61,8 @@ def run(folder, images, engine):
 def outcome(case, result, clean, engine):
     """Whether the result is as expected, and its cells in the table."""
     if not result.path(names.QC).exists():
-        return case in UNUSABLE, ["refused", error_note(result.out, result.scan).read_text().strip()]
+        cause = error_note(result.out, result.scan).read_text().strip()
+        return case in UNUSABLE and "unexpected" not in cause and "killed" not in cause, ["refused", cause]
     qc = result.qc
     if qc["verdict"] == "fail":
         return case in UNUSABLE, ["fail", qc["reasons"].partition(";")[0]]

@@ -94,6 +94,17 @@ def test_a_few_bright_voxels_are_mended_and_do_not_set_the_scale(clean, tmp_path
     assert image.data[30, 30, 25] == pytest.approx(conformed(clean, tmp_path)[0].data[30, 30, 25], rel=0.01)
 
 
+def test_bright_voxels_of_a_fine_scan_are_mended_before_it_is_reduced(clean, tmp_path):
+    data, fine = np.array(clean.dataobj), np.diag([0.7, 0.7, 0.7, 1])
+    expected, _ = conformed(nib.Nifti1Image(data, fine), tmp_path)
+    data[tuple(np.random.default_rng(0).choice(np.argwhere(data > 300), 40).T)] = 1e7
+    found, _ = conformed(nib.Nifti1Image(data, fine), tmp_path)
+    assert np.abs(found.data - expected.data).max() < 200
+    assert found.data.mean() == pytest.approx(expected.data.mean(), rel=0.005)
+    with pytest.raises(ScanError, match="constant"):
+        conformed(nib.Nifti1Image(np.full_like(data, 3), fine), tmp_path)
+
+
 def test_the_sform_wins_over_the_qform_and_that_is_said(clean, tmp_path):
     nifti = nib.Nifti1Image(clean.dataobj, clean.affine)
     nifti.set_qform(np.diag([-4, 4, 4, 1]), 1)

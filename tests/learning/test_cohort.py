@@ -113,3 +113,8 @@ def test_controls_are_never_the_positive_class(clinic, tmp_path):
     rows = [f"{m.scan.participant_id},{words[m.label]}" for m in cohort_of(clinic).members]
     (tmp_path / "labels.csv").write_text("\n".join(["participant_id,diagnosis", *rows]))
     assert cohort_of(clinic, tmp_path / "labels.csv").classes == ("Nondemented", "Demented")
+
+
+def test_a_column_of_measurements_is_not_taken_for_classes(clinic):
+    with pytest.raises(DatasetError, match="holds 6 different numbers. Make classes"):
+        cohort_of(clinic, label_column="age", select=["scan == " + "|".join(f"sub-00{n}" for n in range(7))])

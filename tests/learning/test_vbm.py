@@ -136,3 +136,9 @@ def test_many_numbers_are_a_slope_and_not_their_own_covariate():
 def test_designs_that_are_refused(people, label, covariates, message):
     with pytest.raises(DatasetError, match=message):
         build_design(cells(people), label, covariates)
+
+
+def test_a_label_that_age_nearly_determines_gets_a_caution():
+    people = [person | {"age": person["age"] - 50 * (person["diagnosis"] == "CN")} for person in PEOPLE]
+    assert "little is left to test" in build_design(cells(people), "diagnosis").caution
+    assert not build_design(cells(people), "coin").caution

@@ -15,12 +15,14 @@ from adflow.imaging.image import load_image, save_image
 from adflow.imaging.resample import blur, resample
 from adflow.imaging.template import load_atlas, load_brain, region_indices
 from adflow.models.architectures._hippocampus import find_shifts, shifted
-from adflow.models.folder import BUNDLED, read_model, resolve_model
+from adflow.models.card import model_card
+from adflow.models.folder import BUNDLED, CARD, read_model, resolve_model
 from adflow.models.network import build_network
 from adflow.models.predict import classify_scan
-from adflow.models.recipe import load_recipe
+from adflow.models.recipe import load_recipe, recipe_names
 from adflow.models.trained import cached_model
 from tests import planted
+from tests.datasets import REPOSITORY
 from tests.learning.synthetic import run
 
 FOLDER = resolve_model(BUNDLED)
@@ -53,9 +55,15 @@ def classify(tmp_path):
 
 def test_the_shipped_folder_is_small_and_comes_from_the_shipped_recipe():
     info = read_model(FOLDER)
-    assert info.recipe == load_recipe(BUNDLED)
+    assert info.recipe == load_recipe(str(REPOSITORY / ".ci/oasis1.toml"))
+    assert (FOLDER / CARD).read_text(encoding="utf-8") == model_card(info)
     assert info.decisions["model"].threshold == 0.5
     assert sum(file.stat().st_size for file in FOLDER.iterdir()) < 15e6
+
+
+def test_no_recipe_lends_a_users_model_the_bundled_ones_claims():
+    for recipe in map(load_recipe, recipe_names()):
+        assert not recipe.notes and "dementia" not in recipe.description
 
 
 def test_planted_atrophy_turns_the_template_from_cn_to_ad(classify, brain, hippocampi):

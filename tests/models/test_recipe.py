@@ -23,7 +23,7 @@ def test_a_recipe_extends_another_and_takes_changes(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("[training]\nepoch = 3", "training.epoch: there is no such setting"),
+        ("[training]\nepoch = 3", "training.epoch: there is no such setting; try training.epochs"),
         ("[training]\nepochs = 0", "training.epochs"),
         ("[split]\ntest = 0.9", "nobody to train on"),
         ('[network]\narchitectures = ["resnet"]', "must be among alexnet3d"),
