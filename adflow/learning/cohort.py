@@ -150,8 +150,8 @@ def _choose_classes(found: Counter[str], recipe: Recipe) -> tuple[str, ...]:
     numbers = [name for name in found if parse_number(name) is not None]
     if not present and len(numbers) > max(2, found.total() / 2):
         raise DatasetError(
-            f"The column '{recipe.cohort.label_column}' holds {len(numbers)} different numbers. Make classes of "
-            "them, as with --merge 'young=<50' 'old=>=50'."
+            f"The column '{recipe.cohort.label_column}' holds {len(numbers)} different numbers. Make "
+            "classes of them, as with --merge 'young=<50' 'old=>=50'."
         )
     controls = sorted(name for name in found if name.casefold() in CONTROLS)
     order = [*controls, *recipe.cohort.merge, "MCI", "AD", *sorted(found)]

@@ -41,8 +41,8 @@ class Design:
         if left.min() >= 0.2:
             return ""
         return (
-            f"The covariates ({', '.join(self.covariates)}) account for {1 - left.min():.0%} of the variance of "
-            f"{self.label_column}, so little is left to test: no finding does not mean no difference."
+            f"The covariates ({', '.join(self.covariates)}) account for {1 - left.min():.0%} of the "
+            f"variance of {self.label_column}, so little is left to test and a difference may be missed."
         )
 
 

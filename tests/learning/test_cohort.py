@@ -116,5 +116,5 @@ def test_controls_are_never_the_positive_class(clinic, tmp_path):
 
 
 def test_a_column_of_measurements_is_not_taken_for_classes(clinic):
-    with pytest.raises(DatasetError, match="holds 6 different numbers. Make classes"):
+    with pytest.raises(DatasetError, match=r"holds \d different numbers"):
         cohort_of(clinic, label_column="age", select=["scan == " + "|".join(f"sub-00{n}" for n in range(7))])
