@@ -107,4 +107,4 @@ def test_links_lead_somewhere_and_the_readme_lists_every_page():
                 assert target.exists(), (name, link)
                 assert not anchor or anchor in anchors(target), (name, link)
                 reached |= {target.name} if name == "README.md" else set()
-    assert set(PAGES) - reached == {"README.md"}
+    assert set(PAGES) - reached <= {"README.md"}

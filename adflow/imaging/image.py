@@ -8,6 +8,7 @@ import numpy as np
 from isal import igzip
 from nibabel.arrayproxy import ArrayProxy
 from numpy.typing import DTypeLike
+from zlib_ng import gzip_ng
 
 from adflow.files import atomic
 from adflow.imaging.grid import Box, Grid
@@ -109,7 +110,8 @@ def save_image(
     nifti.header.set_xyzt_units("mm")
     with atomic(path) as partial, partial.open("wb") as file:
         if path.suffix == ".gz":
-            file.write(igzip.compress(nifti.to_bytes(), 2, mtime=0))
+            # ISA-L is a little faster, but now and then gives other bytes for the same data.
+            file.write(gzip_ng.compress(nifti.to_bytes(), 1, mtime=0))
         else:
             nifti.to_stream(file)
     return path

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import h5py
 import numpy as np
-from isal import isal_zlib
 from nibabel.affines import from_matvec
+from zlib_ng import zlib_ng
 
 from adflow.errors import ScanError
 from adflow.imaging.image import Image
@@ -65,12 +65,12 @@ def _write(path: Path, parts: list[_Part]) -> Path:
             group = file.create_group(f"TransformGroup/{index}")
             group.create_dataset("TransformType", data=[f"{kind}_float_3_3"], dtype=text)
             group["TransformFixedParameters"] = fixed.astype(float)
-            # One chunk, shuffled and deflated here: HDF5's own zlib takes ten times as long.
+            # One chunk, shuffled and deflated here: HDF5's own zlib takes several times as long.
             size = (len(parameters),)
             stored = group.create_dataset(
                 "TransformParameters", size, "<f4", chunks=size, shuffle=True, compression="gzip"
             )
             shuffled = parameters.astype("<f4").view(np.uint8).reshape(-1, 4).T.tobytes()
-            stored.id.write_direct_chunk((0,), isal_zlib.compress(shuffled, 2))
+            stored.id.write_direct_chunk((0,), zlib_ng.compress(shuffled, 2))
     path.write_bytes(content.getbuffer())
     return path

@@ -11,7 +11,7 @@ from nilearn.glm.second_level import SecondLevelModel
 from adflow.bids.names import Scan
 from adflow.bids.tsv import read_tsv
 from adflow.errors import DatasetError
-from adflow.files import read_json
+from adflow.files import read_json, write_text
 from adflow.imaging.image import load_image
 from adflow.learning import vbm
 from adflow.learning.vbm_design import build_design
@@ -74,6 +74,7 @@ def test_a_full_disk_changes_nothing_and_a_killed_jobs_files_are_removed(study):
     def files():
         return {file.name: file.is_file() and file.read_bytes() for file in study.out.iterdir()}
 
+    write_text(study.out / "logs/.claim-group", "its token")
     before, limit = files(), partial(resource.setrlimit, resource.RLIMIT_FSIZE, (10**6, 10**6))
     (study.out / ".partial-0-group.html").touch()
     done = adflow(study.bids, study.out, "group", "--label-column", "diagnosis", preexec_fn=limit)

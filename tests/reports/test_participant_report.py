@@ -3,6 +3,7 @@ import io
 import os
 import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import PIL.Image
@@ -21,7 +22,7 @@ from adflow.imaging.image import Image, save_image
 from adflow.imaging.itk import read_affine
 from adflow.imaging.transforms import Warp
 from adflow.models.folder import BUNDLED, MODEL, read_model, resolve_model
-from adflow.reports.pending import PendingReport, Report
+from adflow.reports.pending import PendingReport
 from adflow.reports.scan_figures import ScanFigures
 from tests.datasets import adflow
 from tests.reports.browser import ask
@@ -42,9 +43,12 @@ def clone(demo_run, out, name):
 
 
 def page(out, participant, refused=None):
-    report = Report(out, participant, refused or {}, [Scan(note.stem) for note in out.glob("logs/errors/*")])
-    report.write()
-    return report.path.read_text()
+    files = [Path(f"{note.stem}_T1w.nii") for note in out.glob("logs/errors/*")]
+    found = Found([Path(f"{participant}_T1w.nii")], refused or {}, [], files, participant)
+    report = PendingReport(out, found)
+    causes = [report.scan_ended(lambda write: write()) for _ in [*found.files, *found.refused]]
+    assert not any(causes)
+    return (out / f"{participant}.html").read_text()
 
 
 def pixels(uri):
