@@ -9,14 +9,17 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
-from functools import cache, partial
+from functools import partial
 from typing import Any, TypeVar
 
+import numpy as np  # noqa: F401 (loads the BLAS)
 from threadpoolctl import ThreadpoolController
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _HELPERS: ContextVar[ThreadPoolExecutor | None] = ContextVar("helpers", default=None)
+_BLAS = ThreadpoolController().select(user_api="blas")
+"""Found on import: the search can deadlock with a thread that is loading a library."""
 _MOST_THREADS = 8
 """Of :func:`ahead`, each of which holds a volume or two in memory."""
 
@@ -45,7 +48,7 @@ def _one_thread_each() -> Iterator[int]:
     count = torch.get_num_threads()
     _single_thread()
     try:
-        with _blas().limit(limits=1):
+        with _BLAS.limit(limits=1):
             yield count
     finally:
         torch.set_num_threads(count)
@@ -55,11 +58,6 @@ def _single_thread() -> None:
     import torch
 
     torch.set_num_threads(1)
-
-
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
 
 
 def together(*tasks: Callable[[], Any]) -> list[Any]:

@@ -4,6 +4,7 @@ import gc
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from adflow.workflows.settings import Job, Settings
 _FIRST_NEEDED = ("torch", "adflow.workflows.scan", "adflow.imaging.conform", "adflow.imaging.mask")
 
 
+@cache
 def warm_up() -> None:
     """Load what every scan needs, while the parent is still looking for them."""
     gc.disable()  # Imports make many objects and little garbage.
@@ -33,6 +35,7 @@ def free_gpu_gb(device: str) -> float | None:
 
 
 def run_job(settings: Settings, job: Job, threads: int, work_dir: Path, plugin: dict[str, Any]) -> None:
+    warm_up()  # before a second thread imports anything
     import torch
 
     from adflow.workflows.scan import init_scan_wf
