@@ -52,18 +52,24 @@ def bounding_box(mask: Image, margin_mm: float = 0) -> Box:
 
 def load_image(path: Path | str, dtype: DTypeLike = np.float32) -> Image:
     """Read a derivative or a work file. Users' raw scans go through ``conform``."""
+    stored, slope, offset, affine = read_stored(path)
+    stored = np.moveaxis(stored, 3, 0) if stored.ndim == 4 else stored
+    if (slope, offset) == (1, 0):
+        return Image(reorder(stored, dtype), affine)
+    data = reorder(stored, np.float32)
+    data *= np.float32(slope)
+    data += np.float32(offset)
+    return Image(data.astype(dtype, copy=False), affine)
+
+
+def read_stored(path: Path | str) -> tuple[np.ndarray, float, float, np.ndarray]:
+    """A file's voxels in their own type and order, the slope and offset that scale them, and its affine."""
     if str(path).endswith(".gz"):
         nifti = nib.Nifti1Image.from_bytes(igzip.decompress(Path(path).read_bytes()))
     else:
         nifti = nib.Nifti1Image.from_filename(path)
     proxy: ArrayProxy = nifti.dataobj  # type: ignore[assignment]
-    stored = np.asarray(proxy.get_unscaled())
-    data = reorder(np.moveaxis(stored, 3, 0) if stored.ndim == 4 else stored, dtype)
-    if (proxy.slope, proxy.inter) != (1, 0):
-        data = data.astype(np.float32, copy=False)
-        data *= np.float32(proxy.slope)
-        data += np.float32(proxy.inter)
-    return Image(data.astype(dtype, copy=False), nifti.affine)
+    return np.asarray(proxy.get_unscaled()), float(proxy.slope), float(proxy.inter), nifti.affine
 
 
 def reorder(data: np.ndarray, dtype: DTypeLike) -> np.ndarray:

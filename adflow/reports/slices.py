@@ -10,15 +10,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import contourpy
-import nibabel as nib
 import numpy as np
 import PIL.Image
-from isal import igzip
 from nibabel.affines import apply_affine
 from scipy import ndimage
 
 from adflow.errors import ScanError
 from adflow.imaging.grid import Grid
+from adflow.imaging.image import read_stored
 
 _IN_PLANE = ((1, 2), (0, 2), (0, 1))
 """For a sagittal, a coronal and an axial plane: the world axes that run to the right, and up."""
@@ -74,13 +73,10 @@ class Volume:
     def open(cls, path: Path, to_image: np.ndarray | None = None) -> "Volume":
         """``to_image`` takes the world points of the planes that will be cut to the image's."""
         try:
-            nifti = nib.Nifti1Image.from_bytes(igzip.decompress(path.read_bytes()))
-            proxy: nib.arrayproxy.ArrayProxy = nifti.dataobj  # type: ignore[assignment]
-            stored = proxy.get_unscaled()
+            stored, slope, _, affine = read_stored(path)
         except Exception:  # gzip, isal and nibabel have no error in common.
             raise ScanError(f"{path.name} is missing or damaged; process its scan with --overwrite") from None
-        affine = nifti.affine if to_image is None else np.linalg.solve(to_image, nifti.affine)
-        return cls(stored, float(proxy.slope), affine)
+        return cls(stored, slope, affine if to_image is None else np.linalg.solve(to_image, affine))
 
     @property
     def grid(self) -> Grid:
