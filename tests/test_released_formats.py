@@ -9,11 +9,11 @@ import tarfile
 
 import pytest
 
-from adflow.anatomy.quality.ratings import read_result
 from adflow.bids import names
 from adflow.bids.names import Scan
 from adflow.bids.tsv import read_tsv
 from adflow.models.predict import predict_dataset
+from adflow.study.ratings import read_result
 from tests.cluster_node import snapshot
 from tests.datasets import REPOSITORY, adflow_here, demo_head, make_dataset
 from tests.training import synthetic

@@ -76,7 +76,7 @@ class Result:
 
 
 def read_stored_result(out_dir: Path, scan: Scan, bids_dir: Path | None = None) -> Result:
-    """A scan's result with adflow's own verdict. ``anatomy.quality.ratings.read_result`` adds the user's.
+    """A scan's result with adflow's own verdict. ``study.ratings.read_result`` adds the user's.
 
     An error hides any tables of an earlier run, which may describe another image.
 

@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from adflow.anatomy.quality.ratings import read_ratings, read_result
 from adflow.bids.derivatives import error_note
 from adflow.bids.description import read_description
 from adflow.bids.inputs import find_raw_dataset
@@ -20,6 +19,7 @@ from adflow.engines.registry import ENGINES
 from adflow.errors import DatasetError
 from adflow.models.folder import ModelInfo
 from adflow.models.recipe import InputSpec
+from adflow.study.ratings import read_ratings, read_result
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from adflow.anatomy.quality.ratings import read_result
 from adflow.bids import names
 from adflow.bids.description import output_origin
 from adflow.bids.names import Scan
@@ -19,6 +18,7 @@ from adflow.reports.slices import WHOLE_BRAIN, Figure, Panel, Volume, greys
 from adflow.stats.analysis.files import AnalysisFiles
 from adflow.stats.mean_maps import MeanMap
 from adflow.stats.outliers import LEAST_FOR_OUTLIERS, OUTLYING_Z, key_numbers
+from adflow.study.ratings import read_result
 
 PAGE = "group.html"
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from adflow.anatomy.change.course import can_compare
 from adflow.anatomy.quality.checks import CHECKS
 from adflow.bids.description import output_origin
 from adflow.bids.names import Person, Scan
@@ -17,6 +16,7 @@ from adflow.reports.results import Prediction, read_predictions
 from adflow.reports.review import remove_old_pictures, write_picture
 from adflow.reports.scan_figures import ScanFigures
 from adflow.reports.slices import Figure
+from adflow.study.times import can_compare
 
 _STRUCTURES = (
     *TISSUE_VOLUMES,

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from adflow.anatomy.quality.ratings import read_result
 from adflow.bids.methods import with_citations
 from adflow.bids.predictions import described_models
 from adflow.bids.results import Result, call_of, estimate_of, probabilities
 from adflow.bids.tsv import MISSING
 from adflow.models.folder import MODEL, ModelInfo, bids_label
 from adflow.reports.page import markdown
+from adflow.study.ratings import read_result
 
 __all__ = ["Prediction", "describe_model", "model_paragraph", "read_predictions", "read_result"]
 

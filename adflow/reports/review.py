@@ -10,7 +10,6 @@ import numpy as np
 import PIL.Image
 from scipy import ndimage
 
-from adflow.anatomy.quality.ratings import read_ratings, why_final
 from adflow.bids.names import Scan
 from adflow.bids.results import VERDICTS, Result
 from adflow.errors import ScanError
@@ -21,6 +20,7 @@ from adflow.imaging.threads import ahead
 from adflow.reports.page import write_page
 from adflow.reports.scan_figures import ScanFigures
 from adflow.reports.slices import Plane, Volume, peak
+from adflow.study.ratings import read_ratings, why_final
 
 PAGE = "group_review.html"
 _WHOLE = (Plane(0, 5), Plane(2, 12), Plane(1, -22))

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from adflow.anatomy.quality.ratings import read_result
 from adflow.bids.derivatives import check_output_folder, published_scanner
 from adflow.bids.description import output_origin
 from adflow.bids.inputs import raw_source
@@ -30,6 +29,7 @@ from adflow.stats.mean_maps import write_mean_maps
 from adflow.stats.norms.outputs import group_notices, group_row
 from adflow.stats.outliers import find_outliers
 from adflow.stats.rates import gather_change, write_change_tables
+from adflow.study.ratings import read_result
 from adflow.workflows.settings import Settings
 
 _MOST_LISTED = 50

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from adflow import __version__
-from adflow.anatomy.change.course import TABLE_FAULT
-from adflow.anatomy.quality.ratings import read_result
 from adflow.bids import names
 from adflow.bids.inputs import raw_source
 from adflow.bids.locks import lock
@@ -19,6 +17,8 @@ from adflow.bids.results import ERROR, NOT_RUN, Result, is_current
 from adflow.cohort.labels import Labels
 from adflow.errors import DatasetError, ScanError
 from adflow.files import digest, remove_partials
+from adflow.study.ratings import read_result
+from adflow.study.times import TABLE_FAULT
 from adflow.workflows.settings import Settings
 
 _HEAD_BYTES = 1024

@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from adflow.anatomy.quality.ratings import read_result
 from adflow.bids import publish
 from adflow.bids.derivatives import error_note
 from adflow.bids.inputs import memo_file
@@ -29,6 +28,7 @@ from adflow.run.person import Report
 from adflow.run.privacy import shareable
 from adflow.run.progress import Progress
 from adflow.run.resume import outdated_stages, plan_person, plan_scan
+from adflow.study.ratings import read_result
 from adflow.workflows.settings import Job, PersonJob, Settings
 
 _CHANGED = "its input or settings changed"

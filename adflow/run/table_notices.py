@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from adflow.anatomy.quality.ratings import read_ratings
 from adflow.bids.description import dataset_name
 from adflow.bids.inputs import raw_source
 from adflow.bids.masks import mask_files
@@ -11,6 +10,7 @@ from adflow.bids.raw import Found, scan_of
 from adflow.cohort.labels import Labels
 from adflow.errors import DatasetError
 from adflow.stats.norms.file import OWN_CONTROLS, read_norms
+from adflow.study.ratings import read_ratings
 from adflow.workflows.settings import Settings
 
 

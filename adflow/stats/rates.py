@@ -8,8 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from adflow.anatomy.change.course import COLUMNS, Row, Times, can_compare, stored_times, times_in, with_times
-from adflow.anatomy.quality.ratings import read_result
+from adflow.anatomy.change.course import COLUMNS, Row, Times, stored_times, with_times
 from adflow.bids import names
 from adflow.bids.names import Person, Scan, counted
 from adflow.bids.products import CHANGE
@@ -19,6 +18,8 @@ from adflow.bids.tsv import MISSING, read_tsv, write_sidecar, write_tsv
 from adflow.cohort.labels import Labels
 from adflow.cohort.timeline import WHOLE_AGES
 from adflow.errors import DatasetError
+from adflow.study.ratings import read_result
+from adflow.study.times import can_compare, times_in
 
 RATE_COLUMNS = (
     "participant_id",

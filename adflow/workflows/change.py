@@ -4,11 +4,12 @@ from typing import Any
 
 from nipype import IdentityInterface, Merge, Node
 
-from adflow.anatomy.change.course import read_times, scanner_flags
 from adflow.anatomy.change.outputs import change_maps, change_table, flag_scans, register_scans
 from adflow.bids.raw import scan_of
 from adflow.engines.registry import ENGINES
 from adflow.interfaces.step import node
+from adflow.study.flags import scanner_flags
+from adflow.study.times import read_times
 from adflow.workflows.base import DescribedWorkflow, same
 from adflow.workflows.settings import PersonJob, Settings
 

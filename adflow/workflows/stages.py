@@ -7,8 +7,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from adflow.anatomy.change.course import can_compare, read_times, scanner_flags
-from adflow.anatomy.quality.ratings import read_ratings, read_result
 from adflow.bids.inputs import CONTENT, RawFile
 from adflow.bids.masks import EDITED_MASK, edited_mask
 from adflow.bids.products import ATLASES, CHANGE, CLASSIFICATION, IMAGES, NORMS
@@ -19,6 +17,9 @@ from adflow.models.age import told_to_model
 from adflow.models.folder import BUNDLED, fingerprint, read_model, resolve_model
 from adflow.stats.norms.file import read_norms
 from adflow.stats.norms.people import person_in, read_row
+from adflow.study.flags import scanner_flags
+from adflow.study.ratings import read_ratings, read_result
+from adflow.study.times import can_compare, read_times
 from adflow.workflows.settings import Job, PersonJob, Settings
 
 

@@ -14,7 +14,6 @@ from pathlib import Path
 
 import numpy as np
 
-from adflow.anatomy.quality.ratings import read_result
 from adflow.bids.names import QC, scans_with
 from adflow.cohort.scans import first_of_each_person
 from adflow.stats.norms.controls import find_controls, study_norms
@@ -24,6 +23,7 @@ from adflow.stats.norms.measures import LOGIT, MEASURES
 from adflow.stats.norms.outputs import compare_with_norms
 from adflow.stats.norms.people import person_in, read_row, with_head
 from adflow.stats.norms.scores import score_scan
+from adflow.study.ratings import read_result
 from tests.benchmarks import voxel_size
 from tests.datasets import REAL_DATA
 from tests.stats.healthy import Folder, invent

@@ -17,7 +17,6 @@ from scipy.stats import binomtest
 from statsmodels.formula.api import ols
 from statsmodels.stats.multitest import multipletests
 
-from adflow.anatomy.quality.ratings import read_result
 from adflow.bids import names
 from adflow.bids.names import Scan
 from adflow.bids.results import ICV
@@ -27,6 +26,7 @@ from adflow.stats.analysis.formula import read_model
 from adflow.stats.analysis.harmonize import harmonize
 from adflow.stats.analysis.options import ALPHA, Analysis
 from adflow.stats.analysis.regions import fit_rates, fit_regions
+from adflow.study.ratings import read_result
 from tests.benchmarks import study
 from tests.benchmarks.study import IXI, link_study
 from tests.benchmarks.usage import measure, print_table

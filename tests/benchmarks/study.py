@@ -13,7 +13,6 @@ import numpy as np
 import pandas as pd
 
 from adflow.anatomy.change.course import COLUMNS, Times, with_times
-from adflow.anatomy.quality.ratings import read_result
 from adflow.bids import names
 from adflow.bids.names import Scan
 from adflow.bids.products import CHANGE
@@ -25,6 +24,7 @@ from adflow.files import write_json
 from adflow.imaging.image import Image, save_image
 from adflow.reports.review import picture_file
 from adflow.stats.analysis.vbm import GRID
+from adflow.study.ratings import read_result
 from tests.benchmarks.usage import measure
 from tests.datasets import BIN, REAL_DATA
 from tests.reports.browser import ask

@@ -5,9 +5,9 @@ import subprocess
 from pathlib import Path
 
 from adflow.anatomy.conform import conform
-from adflow.anatomy.quality.ratings import read_result
 from adflow.bids.names import Scan
 from adflow.imaging.resample import coarsen, resample
+from adflow.study.ratings import read_result
 from tests.datasets import BIN, REAL_DATA, make_dataset
 
 FINE_HEADS = {

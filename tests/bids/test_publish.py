@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 from bids import BIDSLayout
 
-from adflow.anatomy.quality.ratings import read_result
 from adflow.bids import names
 from adflow.bids.names import Scan
 from adflow.bids.predictions import described_models, publish_predictions, told_apart
@@ -17,6 +16,7 @@ from adflow.bids.publish import is_complete, is_whole, publish
 from adflow.bids.raw import Selection, find_t1w
 from adflow.bids.tsv import read_tsv, write_tsv
 from adflow.files import write_json, write_text
+from adflow.study.ratings import read_result
 from adflow.workflows.stages import IMAGES_REVISION
 from tests.datasets import make_dataset
 

@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from adflow.anatomy.quality.ratings import read_result
 from adflow.bids.names import Scan
 from adflow.bids.tsv import write_tsv
 from adflow.reports.norms import read_opening
 from adflow.reports.page import write_page
 from adflow.stats.norms.file import write_norms
+from adflow.study.ratings import read_result
 from tests.reports.browser import ask
 from tests.stats.healthy import Folder, fitted, invent, scaled, typical_ml
 

@@ -4,12 +4,12 @@ import shutil
 
 import PIL.Image
 
-from adflow.anatomy.quality.ratings import Rating, read_ratings
 from adflow.bids.names import Scan
 from adflow.bids.results import Result
 from adflow.cli.app import main
 from adflow.files import write_text
 from adflow.reports.review import picture_file, write_review_page
+from adflow.study.ratings import Rating, read_ratings
 from tests.reports.browser import ask
 
 PRESS = """const press = (...keys) => keys.forEach((key) => document.body.dispatchEvent(

@@ -13,9 +13,8 @@ import numpy as np
 import pytest
 
 from adflow.anatomy.change import outputs
-from adflow.anatomy.change.course import Times, scanner_flags
+from adflow.anatomy.change.course import Times
 from adflow.anatomy.change.measure import Change
-from adflow.anatomy.quality.ratings import read_result
 from adflow.bids import names
 from adflow.bids.names import Person, Scan
 from adflow.bids.tsv import read_tsv, write_tsv
@@ -27,6 +26,8 @@ from adflow.reports import participant as participant_page
 from adflow.run import participant, runner
 from adflow.run.group import run_group
 from adflow.stats.norms.file import BUNDLED, resolve_norms
+from adflow.study.flags import scanner_flags
+from adflow.study.ratings import read_result
 from adflow.workflows.settings import Settings
 from tests import planted
 from tests.cluster_node import snapshot

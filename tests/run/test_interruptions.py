@@ -17,12 +17,12 @@ from dataclasses import replace
 
 import pytest
 
-from adflow.anatomy.quality.ratings import read_result
 from adflow.bids import inputs, names
 from adflow.bids.raw import Selection
 from adflow.files import read_json, write_json, write_text
 from adflow.run import participant
 from adflow.run.group import _gather
+from adflow.study.ratings import read_result
 from tests.cluster_node import snapshot
 from tests.datasets import make_dataset
 from tests.run.stand_in import IMAGES, SCAN, stand_in_settings

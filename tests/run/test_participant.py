@@ -9,7 +9,6 @@ import time
 import psutil
 import pytest
 
-from adflow.anatomy.quality.ratings import read_result
 from adflow.bids import names
 from adflow.bids.derivatives import error_note
 from adflow.bids.names import Scan
@@ -22,6 +21,7 @@ from adflow.models.source import Source
 from adflow.run.execution.resources import allocated_cores, allocated_gb, count_workers
 from adflow.run.execution.worker import Worker
 from adflow.run.privacy import shareable
+from adflow.study.ratings import read_result
 from tests.cluster_node import worker_of
 from tests.datasets import BIN, Result, adflow, adflow_here, demo_head, make_dataset
 from tests.privacy import leaks

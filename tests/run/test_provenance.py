@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import pytest
 
-from adflow.anatomy.quality.ratings import read_result
 from adflow.bids import names
 from adflow.bids.names import Scan
 from adflow.bids.provenance import read_provenance
@@ -18,6 +17,7 @@ from adflow.run.group import run_group
 from adflow.run.participant import run_participants
 from adflow.run.person import Report
 from adflow.stats.analysis.options import Analysis
+from adflow.study.ratings import read_result
 from adflow.workflows.stages import IMAGES_REVISION
 from tests.cluster_node import snapshot
 from tests.datasets import make_dataset

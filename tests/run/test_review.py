@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import pytest
 
-from adflow.anatomy.quality.ratings import Rating, read_ratings, read_result
 from adflow.bids import names
 from adflow.bids.names import Scan
 from adflow.bids.provenance import read_provenance
@@ -14,6 +13,7 @@ from adflow.files import write_text
 from adflow.models.source import Source
 from adflow.run.group import run_group
 from adflow.run.participant import run_participants
+from adflow.study.ratings import Rating, read_ratings, read_result
 from tests.datasets import make_dataset
 from tests.run.stand_in import SCAN, stand_in_settings
 

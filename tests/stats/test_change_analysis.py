@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from adflow.anatomy.quality.ratings import read_result
 from adflow.bids import names
 from adflow.bids.tsv import read_tsv, write_tsv
 from adflow.files import read_json
@@ -11,6 +10,7 @@ from adflow.imaging.grid import MNI_GRID
 from adflow.imaging.image import Image, save_image
 from adflow.run.analysis import plan_analysis, run_analysis
 from adflow.stats.analysis.options import Analysis
+from adflow.study.ratings import read_result
 from adflow.workflows.settings import Settings
 from tests.reports.synthetic import Study, distance_from_hippocampus
 from tests.stats.cohorts import people_with

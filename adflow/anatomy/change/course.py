@@ -1,18 +1,10 @@
 """A person's scans in time, and the rows of their change table. It imports little, to keep reruns fast."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 from adflow.bids.names import SCAN_COLUMNS, Scan
-from adflow.bids.raw import SCANNER_COLUMNS, scan_of, scanner_metadata
-from adflow.bids.results import Result, mixed_methods
-from adflow.cohort.labels import Labels
-from adflow.cohort.values import parse_number
-from adflow.errors import DatasetError
 
 Row = dict[str, Any]
 COLUMNS = (
@@ -21,13 +13,6 @@ COLUMNS = (
     *("scale", "flags", "voxel_mm", "timed_by", "times_from"),
 )
 BRAIN, VENTRICLES = "brain", "ventricles"
-
-_SCANNER = {key: column for column, key in SCANNER_COLUMNS.items()} | {"DeviceSerialNumber": "scanner"}
-"""The fields that are compared, each with its column in tables. A serial number is never published."""
-_FIELD = SCANNER_COLUMNS["field_strength"]
-_SAME_FIELD = 1.1
-"""Converters give one magnet as 2.89 or as 3 tesla."""
-TABLE_FAULT = "The order of the visits is unknown: a table has a fault, which the terminal showed."
 
 
 @dataclass(frozen=True)
@@ -78,26 +63,6 @@ def sessions(scans: Iterable[Scan]) -> int:
     return len({scan.session_id for scan in scans})
 
 
-def can_compare(results: Sequence[Result]) -> bool:
-    """Whether these usable results of one person are of two or more sessions, and of one method."""
-    return sessions(r.scan for r in results) > 1 and not mixed_methods(r.made for r in results)
-
-
-def read_times(bids_dir: Path, labels: Path | None, scans: Sequence[Scan]) -> Times:
-    """A faulty table leaves the order unknown. Its error may quote a cell, and the commands print it."""
-    try:
-        return times_in(Labels(labels or bids_dir, scans, bids_dir), scans, named=labels is not None)
-    except DatasetError:
-        return Times(advice=TABLE_FAULT)
-
-
-def times_in(table: Labels, scans: Sequence[Scan], named: bool) -> Times:
-    line = table.timeline(table.orderable(scans))
-    years = {scan: round(years, 4) for scan in line.scans if (years := line.years(scan)) is not None}
-    source, advice = "labels" if named else "dataset", table.timeline(scans).advice
-    return Times(tuple(line.scans), years, line.timed_by, source, advice).only(scans)
-
-
 def stored_times(rows: Sequence[Row]) -> Times:
     """The times with which :func:`with_times` made these rows."""
     order = {Scan(row["scan"]): row["years"] for row in rows if row["change_percent"] is not None}
@@ -122,30 +87,3 @@ def with_times(rows: Iterable[Row], times: Times) -> list[Row]:
         }
 
     return [timed(row) for row in rows]
-
-
-def scanner_flags(bids_dir: Path, labels: Path | None, sources: Sequence[Path]) -> list[str]:
-    """What the raw sidecars, the tables and the names say has changed. A missing value is no change."""
-    records = [[scanner_metadata(bids_dir, source, fields=tuple(_SCANNER)) for source in sources]]
-    with suppress(DatasetError):  # The command names the fault.
-        table = Labels(labels or bids_dir, scans := [scan_of(source) for source in sources], bids_dir)
-        records.append([{key: table.row(scan).get(name) for key, name in _SCANNER.items()} for scan in scans])
-    # Tables and sidecars spell one scanner differently, so each is compared only with its own kind.
-    differing = {key for own in records for key in _SCANNER if _differ(key, [one.get(key) for one in own])}
-    kinds = {tuple(re.findall(r"_(acq-[^_]+|ce-[^_]+|UNIT1)", source.name)) for source in sources}
-    changed = {
-        "scanner changed": differing - {_FIELD},
-        "field strength changed": _FIELD in differing,
-        "sequence or contrast agent changed": len(kinds) > 1,
-    }
-    return [flag for flag, is_so in changed.items() if is_so]
-
-
-def _differ(key: str, values: Sequence[object]) -> bool:
-    texts = [text for value in values if (text := str(value or "").casefold().strip())]
-    if key == _FIELD:  # as in 1.5, 3T or 1.5 Tesla MRI
-        teslas = [tesla for text in texts if (tesla := parse_number(text.partition("t")[0].strip()))]
-        return bool(teslas) and max(teslas) > _SAME_FIELD * min(teslas)
-    if key == "Manufacturer":  # GE is also GE MEDICAL SYSTEMS.
-        texts = [text.split()[0] for text in texts]
-    return len({re.sub(r"[\s_]", "", text) for text in texts}) > 1

@@ -12,10 +12,9 @@ from adflow.anatomy.change.course import BRAIN, COLUMNS, VENTRICLES, Row, Times,
 from adflow.anatomy.change.measure import Change, measure_change
 from adflow.anatomy.change.scans import ScanFiles
 from adflow.anatomy.conform import stored_spacing
-from adflow.anatomy.quality.ratings import read_result
 from adflow.bids import names
 from adflow.bids.raw import scan_of
-from adflow.bids.results import Result
+from adflow.bids.results import Result, read_stored_result
 from adflow.bids.tsv import write_tsv
 from adflow.cohort.columns import column_key
 from adflow.errors import ScanError
@@ -65,8 +64,9 @@ def change_table(
     flags: Sequence[str],
     folder: Path,
 ) -> list[Path]:
-    measured, results = Change.load(change), [read_result(out_dir, scan_of(source)) for source in sources]
-    if not all(result.usable for result in results):
+    measured = Change.load(change)
+    results = [read_stored_result(out_dir, scan_of(source)) for source in sources]
+    if not all(result.processed for result in results):
         raise ScanError("another job changed their results meanwhile; run the same command again")
     spacings = [stored_spacing(bids_dir / source) for source in sources]
     matched = measured.agreement >= _LEAST_AGREEMENT

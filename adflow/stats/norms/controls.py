@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from adflow.anatomy.quality.ratings import read_result
 from adflow.bids.description import output_origin
 from adflow.bids.inputs import find_raw_dataset
 from adflow.bids.names import QC, counted, scans_with
@@ -21,6 +20,7 @@ from adflow.stats.norms.file import Norms
 from adflow.stats.norms.fit import Control, fit_norms
 from adflow.stats.norms.measures import MEASURES
 from adflow.stats.norms.people import person_in, with_head
+from adflow.study.ratings import read_result
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from adflow.anatomy.quality.ratings import read_result
 from adflow.bids import names
 from adflow.bids.description import output_origin
 from adflow.bids.names import Scan, counted, scans_with
@@ -22,6 +21,7 @@ from adflow.stats.norms.curves import Person
 from adflow.stats.norms.file import Norms, read_norms
 from adflow.stats.norms.people import person_in, read_row, with_head
 from adflow.stats.norms.scores import OK, STATUSES, Score, nearest, score_scan
+from adflow.study.ratings import read_result
 
 CHARTED = (
     "hippocampus",

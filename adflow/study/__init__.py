@@ -1,0 +1,1 @@
+"""A study: its scans, with their ratings, labels, visits and measures."""
