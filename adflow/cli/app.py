@@ -74,6 +74,7 @@ def _settings(arguments: Namespace) -> Settings:
     return Settings(
         bids_dir=arguments.bids_dir.resolve(),
         out_dir=arguments.out_dir.resolve(),
+        private_dir=arguments.private_dir and arguments.private_dir.resolve(),
         selection=Selection(
             arguments.participant_label, arguments.session_label, arguments.bids_filter_file, arguments.shard
         ),

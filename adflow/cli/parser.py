@@ -31,6 +31,13 @@ def build_parser() -> argparse.ArgumentParser:
         help="participant processes the scans; group then gathers their results into tables and a page",
     )
     parser.add_argument("--version", action="version", version=f"adflow {__version__}")
+    add_option(
+        parser,
+        "private-dir",
+        type=Path,
+        metavar="DIR",
+        help="the folder for what must not be shared, such as analyses (default: OUT_DIR.private)",
+    )
     _add_selection(parser.add_argument_group("which scans, and their tables"))
     _add_method(parser.add_argument_group("method"))
     _add_resources(parser.add_argument_group("running"))

@@ -41,6 +41,8 @@ class Settings:
     dry_run: bool = False
     labels: Path | None = None
     analysis: Analysis = field(default_factory=Analysis)
+    private_dir: Path | None = None
+    """As it was named. ``bids.private.private_folder`` gives the default."""
 
 
 @dataclass(frozen=True)
