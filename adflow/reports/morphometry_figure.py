@@ -12,8 +12,7 @@ from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.figure import Figure
 
 from adflow.files import atomic
-from adflow.reports.scan_figures import template_brain
-from adflow.reports.slices import Plane, Volume
+from adflow.reports.slices import Plane, Volume, template_brain
 
 _SIZE_INCHES = (7.08, 3.75)
 """180 mm wide: the two columns of a journal's page."""

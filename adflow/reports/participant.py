@@ -13,8 +13,8 @@ from adflow.reports.change import read_course
 from adflow.reports.norms import read_opening
 from adflow.reports.page import methods_html, write_page
 from adflow.reports.results import Prediction, read_predictions
-from adflow.reports.review import remove_old_pictures, write_picture
-from adflow.reports.scan_figures import ScanFigures
+from adflow.reports.scan.figures import ScanFigures
+from adflow.reports.scan.strip import remove_old_strips, strip_file, write_strip
 from adflow.reports.slices import Figure
 from adflow.study.times import can_compare
 
@@ -38,7 +38,12 @@ class Section:
 
 
 def write_participant_page(
-    page: Path, results: Sequence[Result], leftovers: Sequence[Scan], fingerprint: str, advice: str
+    page: Path,
+    bids_dir: Path,
+    results: Sequence[Result],
+    leftovers: Sequence[Scan],
+    fingerprint: str,
+    advice: str,
 ) -> Path:
     """``results`` are earliest first, as far as is known. ``advice`` says what would settle the rest.
 
@@ -49,7 +54,7 @@ def write_participant_page(
     usable = [result for result in results if result.usable]
     mixed = mixed_methods(result.made for result in usable)
     methods, references = methods_html(out_dir, scans)
-    remove_old_pictures(out_dir, page.stem, results)
+    remove_old_strips(out_dir, page.stem, results)
     return write_page(
         page,
         "participant.html",
@@ -57,7 +62,7 @@ def write_participant_page(
         rated=any(result.overruled or result.rating_notice for result in results),
         participant=page.stem,
         opening=read_opening(out_dir, results),
-        sections=[_section(out_dir, result, ENGINES[engine].space) for result in results],
+        sections=[_section(out_dir, bids_dir, result, ENGINES[engine].space) for result in results],
         comparable=can_compare(usable),
         course=read_course(out_dir, Person(page.stem), results, ENGINES[engine].space),
         mixed=mixed,
@@ -70,16 +75,21 @@ def write_participant_page(
     )
 
 
-def _section(out_dir: Path, result: Result, space: str) -> Section:
+def _section(out_dir: Path, bids_dir: Path, result: Result, space: str) -> Section:
     if not result.processed:
         return Section(result, [], [], [])
     predictions = read_predictions(out_dir, result)
     if result.images_withheld:
         return Section(result, predictions, [], [])
-    figures = ScanFigures(out_dir, result.scan, space)
-    write_picture(out_dir, result, *figures.native_volumes())
+    figures = ScanFigures(out_dir, result.scan, space, bids_dir)
+    write_strip(strip_file(out_dir, result), figures)
     maps = [
         figures.saliency(item.saliency, f"Saliency of {item.model}") for item in predictions if item.saliency
     ]
     lesions = [figures.lesions()] if LESION_VOLUME in result.measures else []
-    return Section(result, predictions, [*maps, figures.hippocampus(), *lesions], figures.checks())
+    return Section(
+        result,
+        predictions,
+        [*maps, figures.temporal_lobes(), figures.hippocampus(), *lesions],
+        figures.checks(),
+    )

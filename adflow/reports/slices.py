@@ -7,6 +7,7 @@ import base64
 import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 import contourpy
@@ -16,14 +17,15 @@ from nibabel.affines import apply_affine
 from scipy import ndimage
 
 from adflow.errors import ScanError
+from adflow.imaging import template
 from adflow.imaging.grid import Grid
-from adflow.imaging.image import read_stored
+from adflow.imaging.image import Image, read_stored
 
 _IN_PLANE = ((1, 2), (0, 2), (0, 1))
 """For a sagittal, a coronal and an axial plane: the world axes that run to the right, and up."""
 _LEAST_POINTS = 10
 """Shorter outlines are specks."""
-_GAMMA = 1.4
+GAMMA = 1.4
 """Darkens grey matter, so that its borders and the overlays stand out."""
 _HEAT = np.array([(200, 20, 0), (255, 140, 0), (255, 255, 120)])
 
@@ -78,6 +80,10 @@ class Volume:
             raise ScanError(f"{path.name} is missing or damaged; process its scan with --overwrite") from None
         return cls(stored, slope, affine if to_image is None else np.linalg.solve(to_image, affine))
 
+    @classmethod
+    def of(cls, image: Image, to_image: np.ndarray) -> "Volume":
+        return cls(image.data, 1, np.linalg.solve(to_image, image.affine))
+
     @property
     def grid(self) -> Grid:
         return Grid(self.stored.shape, self.affine)
@@ -105,11 +111,21 @@ class Figure:
     panels: Sequence[Panel]
 
 
+@cache
+def template_brain() -> Volume:
+    return Volume.open(template.TEMPLATE_DIR / "brain.nii.gz")
+
+
 def greys(slices: Sequence[np.ndarray], white: float | None = None) -> list[str]:
-    """Pictures on one scale, which by default ends just above the brain's bright voxels."""
-    white = white or 1.12 * peak(slices, 99)
-    levels = (255 * (values / white).clip(0, 1) ** _GAMMA for values in slices)
+    """Pictures on one scale, which ends at ``white``."""
+    white = white or white_of(slices)
+    levels = (255 * (values / white).clip(0, 1) ** GAMMA for values in slices)
     return [_uri(PIL.Image.fromarray(level.astype(np.uint8)), "jpeg", quality=88) for level in levels]
+
+
+def white_of(slices: Sequence[np.ndarray]) -> float:
+    """A value just above the brain's bright voxels."""
+    return 1.12 * peak(slices, 99)
 
 
 def peak(slices: Sequence[np.ndarray], percentile: float) -> float:

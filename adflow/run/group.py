@@ -80,7 +80,9 @@ def run_group(settings: Settings) -> list[Result]:
             findings, failure = [], DatasetError(f"The analysis was not run. {error}")
         shown = [*notices, "The analysis was not run. The terminal showed why."] if failure else notices
         write_group_page(out_dir, Group(results, ages, scanners, outliers, means, shown, change.rates))
-        review = write_review_page(out_dir, dataset, results, outliers, space, settings.nprocs)
+        review = write_review_page(
+            out_dir, settings.bids_dir, dataset, results, outliers, space, settings.nprocs
+        )
     update_rated_reports(settings, results)
     update_methods(out_dir, [result.scan for result in results])
     print("\n".join([*notices, *_summary(results, len(outliers)), *findings]))

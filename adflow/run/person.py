@@ -69,7 +69,9 @@ class Report:
         # Taken first: if another job changes a result meanwhile, the page counts as out of date.
         fingerprint = self.fingerprint()
         results, advice = self._shown()
-        write_participant_page(self.path, results, self.leftovers(), fingerprint, advice)
+        write_participant_page(
+            self.path, self.settings.bids_dir, results, self.leftovers(), fingerprint, advice
+        )
 
     def tidy(self, token: str = "") -> None:
         """Remove what a killed :meth:`write` left. This lists the whole output folder."""

@@ -11,10 +11,9 @@ from adflow.anatomy.conform import conform
 from adflow.anatomy.edited_mask import edited_brain
 from adflow.anatomy.lesions import correct_tissues
 from adflow.anatomy.mask import extract_brain
-from adflow.anatomy.pose import Pose, find_pose
+from adflow.anatomy.pose import find_pose
 from adflow.bids.products import PRODUCTS, product_of
 from adflow.engines.registry import ENGINES, call_with
-from adflow.imaging.image import Image
 from adflow.interfaces.step import node
 from adflow.workflows.base import (
     ENGINE_INPUTS,
@@ -45,12 +44,11 @@ def init_brain_wf(
     skull_strip: str = "auto",
     device: str = "auto",
     mask: Path | None = None,
-    draw_mask: bool = False,
     name: str = "brain",
 ) -> DescribedWorkflow:
     """Conform a scan, find how the head lies, and extract the brain.
 
-    ``mask`` is a brain mask to use instead. ``draw_mask`` leaves a picture of it in the work folder.
+    ``mask`` is a brain mask to use instead.
 
     Inputs
         t1w
@@ -83,19 +81,10 @@ def init_brain_wf(
             (extract, outputnode, same("brain")),
         ]
     )
-    picture = [node(mask_on_head, "picture")] if draw_mask else []
-    for step in (extract, *picture):
-        workflow.connect(read, "head", step, "head")
-        if hasattr(step.inputs, "pose"):
-            workflow.connect(pose, "pose", step, "pose")
-    workflow.connect([(extract, step, same("brain")) for step in picture])
+    workflow.connect(read, "head", extract, "head")
+    if hasattr(extract.inputs, "pose"):
+        workflow.connect(pose, "pose", extract, "pose")
     return workflow
-
-
-def mask_on_head(head: Image, brain: Image, pose: Pose, folder: Path) -> Path:
-    from adflow.reports.review import mask_picture  # SciPy, which other runs load later
-
-    return mask_picture(head, brain, pose.matrix, folder)
 
 
 def init_apply_wf(*, device: str = "auto", name: str = "apply") -> DescribedWorkflow:
@@ -158,7 +147,6 @@ def init_anatomical_wf(
     spm_command: str | None = None,
     release: str | None = None,
     mask: Path | None = None,
-    draw_mask: bool = False,
     name: str = "anatomical",
 ) -> DescribedWorkflow:
     """Process one scan, writing nothing outside the work folder.
@@ -178,9 +166,7 @@ def init_anatomical_wf(
         and fill-voids [@fillvoids], and writes BIDS derivatives [@gorgolewski2016].""",
     )
     inputnode, outputnode = ports(("t1w",), ("files", *PORTS, *ENGINE_OUTPUTS))
-    brain = init_brain_wf(
-        engine=engine, skull_strip=skull_strip, device=device, mask=mask, draw_mask=draw_mask
-    )
+    brain = init_brain_wf(engine=engine, skull_strip=skull_strip, device=device, mask=mask)
     options = {"device": device, "threads": threads, "spm_command": spm_command, "release": release}
     estimate = call_with(ENGINES[engine].workflow, **options)
     apply = init_apply_wf(device=device)

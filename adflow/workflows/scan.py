@@ -59,7 +59,6 @@ def init_images_wf(*, settings: Settings, job: Job) -> DescribedWorkflow:
         spm_command=settings.spm_command,
         release=settings.release,
         mask=mask.file if mask else None,
-        draw_mask=settings.keep_work,
     )
     workflow.inputs.inputnode.t1w = str(settings.bids_dir / job.source)
     return workflow

@@ -91,7 +91,7 @@ def test_an_atlas_that_cannot_be_right_is_refused(tmp_path):
     assert read_atlas(write_atlas(tmp_path)).regions == {1: "Rest", LEFT: "=Left hippocampus"}
 
 
-def test_an_edited_mask_is_used_as_drawn_and_pictured_in_the_work_folder_only(demo_run, tmp_path):
+def test_an_edited_mask_is_used_as_drawn(demo_run, tmp_path):
     head, scan = demo_head(2), demo_run.scan
     mask = resample(demo_run.image(names.BRAIN_MASK), head.grid, mode="nearest")
     mask.data[40:44, 50:54, 55:59] = 0
@@ -99,12 +99,11 @@ def test_an_edited_mask_is_used_as_drawn_and_pictured_in_the_work_folder_only(de
     (masks := tmp_path / "masks").mkdir()
     stored.to_filename(masks / f"{scan.name}_{names.BRAIN_MASK}")
     result = Result(make_dataset(tmp_path / "bids", {scan.name: head}), tmp_path / "out", scan)
-    options = ["--masks", masks, "--keep-work", "-w", tmp_path / "work", "--model", "none"]
+    options = ["--masks", masks, "--model", "none"]
     done = adflow_here(result.bids, result.out, "participant", *options)
     assert done.returncode == 0, done.stdout + done.stderr
     assert np.array_equal(result.image(names.BRAIN_MASK).data, mask.data)
     assert "edited by hand" in (result.out / "logs/CITATION.md").read_text()
-    assert (len(list(tmp_path.glob("work/**/mask_on_head.png"))), list(result.out.rglob("*.png"))) == (1, [])
     assert "already done" in adflow_here(result.bids, result.out, "participant", "--model", "none").stdout
 
 

@@ -25,7 +25,7 @@ from adflow.imaging.image import Image, save_image
 from adflow.imaging.itk import read_affine
 from adflow.imaging.transforms import Warp
 from adflow.models.folder import BUNDLED, MODEL, read_model, resolve_model
-from adflow.reports.scan_figures import ScanFigures
+from adflow.reports.scan.figures import ScanFigures
 from adflow.run.person import Report
 from adflow.workflows.settings import Settings
 from tests.datasets import adflow_here
@@ -86,8 +86,9 @@ def test_the_demo_report_in_a_browser(demo_run, tmp_path):
     assert demo_run.qc["verdict"] in quality
     assert f"AD\n{float(row['p_AD']):.2f}" in prediction
     assert f"AUC {score.auc:.2f} (95% interval {score.auc_low:.2f} to {score.auc_high:.2f}" in accuracy
-    assert seen["titles"][:6] == [
+    assert seen["titles"][:7] == [
         f"Saliency of {BUNDLED}",
+        "Temporal lobes",
         "Hippocampus",
         "White matter lesions",
         "Brain mask",
@@ -107,7 +108,7 @@ def test_the_demo_report_in_a_browser(demo_run, tmp_path):
 
 def test_a_head_on_its_side_is_drawn_upright_with_left_on_the_left(demo_run, out):
     scan, turn = demo_run.scan, from_matvec(Rotation.from_euler("y", 90, True).as_matrix(), [300, 0, 0])
-    upright = ScanFigures(out, scan, names.MNI).hippocampus().panels
+    upright = ScanFigures(out, scan, names.MNI, demo_run.bids).hippocampus().panels
     brain, regions = demo_run.image(names.PREPROC_T1W), demo_run.image(names.REGIONS)
     left_only = regions.data.astype(np.uint8) * (regions.data == 99)
     save_image(Image(brain.data, turn @ brain.affine), scan.path(out, names.PREPROC_T1W))
@@ -119,7 +120,7 @@ def test_a_head_on_its_side_is_drawn_upright_with_left_on_the_left(demo_run, out
     affine = turn @ read_affine(transform)
     transform.unlink()
     itk.write_to_template(Warp(affine, still, still), transform)
-    turned = ScanFigures(out, scan, names.MNI).hippocampus().panels
+    turned = ScanFigures(out, scan, names.MNI, demo_run.bids).hippocampus().panels
     sagittal = {
         panel.plane.position: panel.outlines["hippocampus"] for panel in turned if panel.plane.axis == 0
     }
@@ -136,7 +137,7 @@ def test_saliency_is_drawn_where_it_lies_in_the_models_own_space(demo_run, out, 
     data = np.zeros(grid.shape, np.float32)
     data[: grid.shape[0] // 2 - 3, :, grid.shape[2] // 2 + 6 :] = 1  # left, and above z = 20
     file = save_image(Image(data, grid.affine), demo_run.scan.path(out, f"space-{space}_saliency.nii.gz"))
-    panels = ScanFigures(out, demo_run.scan, names.MNI).saliency(file, "").panels
+    panels = ScanFigures(out, demo_run.scan, names.MNI, demo_run.bids).saliency(file, "").panels
     coronal = next(panel for panel in panels if panel.plane.axis == 1)
     rows, columns = np.nonzero(pixels(coronal.overlay))
     assert rows.size and max(rows.max(), columns.max()) < coronal.plane.size[0] / 2

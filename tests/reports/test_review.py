@@ -8,7 +8,8 @@ from adflow.bids.names import Scan
 from adflow.bids.results import Result
 from adflow.cli.app import main
 from adflow.files import write_text
-from adflow.reports.review import picture_file, write_review_page
+from adflow.reports.review import write_review_page
+from adflow.reports.scan.strip import strip_file
 from adflow.study.ratings import Rating, read_ratings
 from tests.reports.browser import ask
 
@@ -26,7 +27,7 @@ def test_keys_rate_scans_and_the_ratings_outlast_a_reload(tmp_path):
     write_text(
         tmp_path / "ratings.tsv", "scan\tverdict\treason\nsub-0001\twarn\tearlier\nsub-other\tfail\t\n"
     )
-    page = write_review_page(tmp_path, "Study", results, {Scan("sub-0007"): ["gm_ml"]}, "MNI", 1)
+    page = write_review_page(tmp_path, tmp_path, "Study", results, {Scan("sub-0007"): ["gm_ml"]}, "MNI", 1)
     first = ask(
         page,
         PRESS
@@ -72,7 +73,7 @@ def test_the_group_level_shows_the_picture_and_carries_a_rating_into_the_report(
 def test_only_the_pictures_near_the_screen_are_read(tmp_path):
     results = [Result(Scan(f"sub-{number:03}"), "pass") for number in range(100)]
     for result in results:
-        (file := picture_file(tmp_path, result)).parent.mkdir(parents=True)
+        (file := strip_file(tmp_path, result)).parent.mkdir(parents=True)
         PIL.Image.new("L", (8, 2)).save(file)
-    page = write_review_page(tmp_path, "Study", results, {}, "MNI", 1)
+    page = write_review_page(tmp_path, tmp_path, "Study", results, {}, "MNI", 1)
     assert 3 <= ask(page, 'return all("img").filter((image) => image.naturalWidth).length;', tmp_path) <= 20

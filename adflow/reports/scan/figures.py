@@ -1,17 +1,33 @@
-"""The figures of one scan. All are drawn from skull-stripped derivatives, so none can show a face."""
+"""The figures of one scan. They show its skull-stripped derivatives, or :mod:`.rim`, and so no face."""
 
 from collections.abc import Sequence
-from functools import cache
+from contextlib import suppress
+from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
 from scipy import ndimage
 
 from adflow.bids import names
+from adflow.bids.inputs import raw_source
 from adflow.bids.names import Scan
+from adflow.errors import ScanError
 from adflow.imaging import template
 from adflow.imaging.itk import read_affine
-from adflow.reports.slices import WHOLE_BRAIN, Figure, Panel, Plane, Volume, greys, heat, outline, peak, tint
+from adflow.reports.scan import rim
+from adflow.reports.slices import (
+    WHOLE_BRAIN,
+    Figure,
+    Panel,
+    Plane,
+    Volume,
+    greys,
+    heat,
+    outline,
+    peak,
+    template_brain,
+    tint,
+)
 
 _TISSUE_COLOURS = ((255, 120, 40, 95), (255, 255, 255, 0), (40, 150, 255, 130))
 """GM, WM and CSF. White matter stays clear, so that its border can be judged against the image."""
@@ -20,6 +36,8 @@ _TEMPLATE_WHITE = 0.87
 _ALONG_HIPPOCAMPI = tuple(Plane(0, x, (0, -22, -13), (112, 58)) for x in (-31, -26, -21, 31, 26, 21))
 """A row for each side, from lateral to medial."""
 _THROUGH_WHITE_MATTER = tuple(Plane(2, z) for z in (4, 16, 28, 38))
+_TEMPORAL_REGIONS = ("Hippocampus", "Amygdala", "Entorhinal")
+_NO_RIM = " Nothing outside the mask can be shown, because the raw scan was not at hand."
 _WHOLE_MM = 100
 """A saliency map that is longer than this along an axis spans the brain."""
 
@@ -27,16 +45,52 @@ _WHOLE_MM = 100
 class ScanFigures:
     """Native images are cut along the template's axes, so a head that lay on its side is drawn upright."""
 
-    def __init__(self, out_dir: Path, scan: Scan, space: str) -> None:
-        self._out_dir, self._scan, self._space = out_dir, scan, space
+    def __init__(self, out_dir: Path, scan: Scan, space: str, bids_dir: Path) -> None:
+        self._out_dir, self._scan, self._space, self._bids_dir = out_dir, scan, space, bids_dir
         self._to_native = read_affine(scan.path(out_dir, names.transform("T1w", space)))
         self._brain = self._open(names.PREPROC_T1W, self._to_native)
         self._regions = self._open(names.REGIONS, self._to_native)
-        self._tissues = self._open(names.TISSUE_LABELS, self._to_native)
+        self.tissues = self._open(names.TISSUE_LABELS, self._to_native)
 
-    def native_volumes(self) -> tuple[Volume, Volume, Volume]:
-        """The brain, its tissue labels and its regions."""
-        return self._brain, self._tissues, self._regions
+    @cached_property
+    def head(self) -> rim.Slices:
+        """The slices with a rim of the head, or if there are none, without it."""
+        return self._with_rim or rim.cut_with_rim(self._brain, self._brain)
+
+    @cached_property
+    def _with_rim(self) -> rim.Slices | None:
+        """For a result that was stored without them, they are cut from the raw scan."""
+        if stored := rim.read_rim_picture(self._scan.path(self._out_dir, names.RIM_SLICES)):
+            return stored
+        from adflow.anatomy.conform import conform  # It loads PyTorch.
+
+        with suppress(ScanError):
+            if source := raw_source(self._bids_dir, self._scan):
+                head, _ = conform(self._bids_dir / source)
+                return rim.cut_with_rim(Volume.of(head, self._to_native), self._brain)
+        return None
+
+    def temporal_parts(self, plane: Plane) -> dict[str, np.ndarray]:
+        """The medial temporal regions and the mask, by the names of their lines in ``style.css``."""
+        labels = self._regions.cut(plane, order=0)
+        parts = {name.lower(): np.isin(labels, template.region_indices(name)) for name in _TEMPORAL_REGIONS}
+        return parts | {"mask": self.tissues.cut(plane, order=0) > 0}
+
+    def temporal_lobes(self) -> Figure:
+        planes = [*rim.TEMPORAL, rim.THROUGH_POLES, *rim.ALONG_TEMPORAL]
+        pictures = greys([self.head[plane] for plane in planes], white=1)
+        lines = [{name: outline(part) for name, part in self.temporal_parts(p).items()} for p in planes]
+        return Figure(
+            "Temporal lobes",
+            "Red: the brain mask. Green: hippocampus. Yellow: amygdala. Violet: entorhinal cortex. "
+            "The red line should run around the lobes, from the poles (y = 14) backwards. If it runs through "
+            "them, brain was cut away, and these volumes are too small."
+            + ("" if self._with_rim else _NO_RIM),
+            [
+                Panel(p, picture, outlines=own)
+                for p, picture, own in zip(planes, pictures, lines, strict=True)
+            ],
+        )
 
     def hippocampus(self) -> Figure:
         planes = [*_ALONG_HIPPOCAMPI, *_temporal_planes(-36, -11)]
@@ -83,21 +137,18 @@ class ScanFigures:
 
     def checks(self) -> list[Figure]:
         """The mask, the tissues, the warp and the rigid slices, for judging by eye."""
-        labels = self._tissues
-        pictures = greys([self._brain.cut(plane) for plane in WHOLE_BRAIN])
+        brains = greys([self._brain.cut(plane) for plane in WHOLE_BRAIN])
+        heads = greys([self.head[plane] for plane in WHOLE_BRAIN], white=1)
         mask, tissues = [], []
-        for plane, picture in zip(WHOLE_BRAIN, pictures, strict=True):
-            classes = labels.cut(plane, order=0)
-            edges = {"expected": _template_outlines(plane)["expected"], "mask": outline(classes > 0)}
-            mask.append(Panel(plane, picture, outlines=edges))
-            tissues.append(Panel(plane, picture, tint(classes, _TISSUE_COLOURS)))
+        for plane, brain, head in zip(WHOLE_BRAIN, brains, heads, strict=True):
+            classes = self.tissues.cut(plane, order=0)
+            mask.append(Panel(plane, head, outlines={"mask": outline(classes > 0)}))
+            tissues.append(Panel(plane, brain, tint(classes, _TISSUE_COLOURS)))
         return [
             Figure(
                 "Brain mask",
-                "Red: the mask. Yellow: the template's brain after an affine fit. To hide the face, nothing "
-                "outside the mask is shown. If the red line cuts through tissue well inside the yellow one, "
-                "brain was cut away. If bright tissue lies well outside the yellow line, scalp or dura was "
-                "kept.",
+                "The red line should run between the brain and the skull. Only a narrow rim of the head is "
+                "shown, and none near the eyes." + ("" if self._with_rim else _NO_RIM),
                 mask,
             ),
             Figure("Tissues", "Orange: grey matter. Blue: CSF. Untinted: white matter.", tissues),
@@ -140,11 +191,6 @@ class ScanFigures:
 
     def _open(self, suffix: str, to_image: np.ndarray | None = None) -> Volume:
         return Volume.open(self._scan.path(self._out_dir, suffix), to_image)
-
-
-@cache
-def template_brain() -> Volume:
-    return Volume.open(template.TEMPLATE_DIR / "brain.nii.gz")
 
 
 @cache
