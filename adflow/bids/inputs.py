@@ -1,5 +1,7 @@
 """Whether stored results still belong to the raw files."""
 
+import hashlib
+import math
 import time
 from contextlib import suppress
 from functools import cached_property
@@ -17,6 +19,7 @@ CONTENT = "<content>"
 """Stands for the file's bytes among the parts of a digest."""
 SKULL_STRIP = ("auto", "force", "skip")
 
+_VOXELS_AT_ONCE = 2**18
 _SETTLED_SECONDS = 2
 """Time stamps can be this coarse, so a newer file could change again and keep the same ones."""
 
@@ -54,6 +57,27 @@ class RawFile:
     @cached_property
     def _content(self) -> str:
         return file_digest(self._file)
+
+
+def voxel_digest(file: Path) -> str:
+    """The same for a scan's values however they are stored, and whatever else its header says."""
+    import nibabel  # These would slow a rerun, which does not come here.
+    import numpy as np
+    from isal import igzip
+
+    try:
+        voxels = nibabel.load(file).dataobj  # type: ignore[attr-defined]
+        found, count = hashlib.sha256(), math.prod(voxels.shape)
+        with igzip.open(file) if file.suffix == ".gz" else file.open("rb") as stream:
+            stream.seek(voxels.offset)
+            for start in range(0, count, _VOXELS_AT_ONCE):
+                size = min(_VOXELS_AT_ONCE, count - start)
+                stored = np.frombuffer(stream.read(size * voxels.dtype.itemsize), voxels.dtype, size)
+                values = stored.astype(np.float32) * np.float32(voxels.slope) + np.float32(voxels.inter)
+                found.update(values.data)
+    except Exception:  # gzip and nibabel have no error in common. Processing the scan names the cause.
+        return file_digest(file)
+    return found.hexdigest()
 
 
 def memo_file(out_dir: Path, scan: Scan) -> Path:

@@ -27,9 +27,20 @@ class Provenance:
     mask_digest: str | None = None
     """Of the brain mask as it was published, so that an edit to that file is noticed."""
     lapsed_rating: str | None = None
-    """Marks a row of ``ratings.tsv`` that was written for an earlier input of the scan."""
+    """Marks the ratings without a fingerprint that were written for an earlier input of the scan."""
     files: Sequence[str] = ()
     """Suffixes of the files that it published, where their names are not fixed."""
+    rated_as: Sequence[str] = ()
+    """A digest of the raw voxels and the user's mask, then what older ratings recorded for them."""
+
+    @property
+    def rated_input(self) -> str:
+        """What a new rating records, so that it lapses when the raw voxels or the user's mask change."""
+        return self.rated_as[0] if self.rated_as else self.fingerprint
+
+    def is_rated_input(self, recorded: str) -> bool:
+        """Whether a rating that recorded this was given to the same voxels and mask."""
+        return recorded in (*self.rated_as, self.fingerprint)
 
     @property
     def identity(self) -> str:
@@ -41,6 +52,7 @@ class Provenance:
             "MaskDigest": self.mask_digest,
             "LapsedRating": self.lapsed_rating,
             "Files": list(self.files),
+            "RatedAs": list(self.rated_as),
         }
         return {
             "SoftwareVersion": self.version,
@@ -69,6 +81,7 @@ def read_provenance(out_dir: Path, unit: Unit, stage: str = IMAGES) -> Provenanc
             content.get("MaskDigest"),
             content.get("LapsedRating"),
             tuple(map(str, content.get("Files", ()))),
+            tuple(map(str, content.get("RatedAs", ()))),
         )
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         return None

@@ -13,7 +13,7 @@ from adflow.bids.raw import check_readable
 from adflow.bids.results import Result, is_current
 from adflow.engines.registry import ENGINES
 from adflow.workflows.settings import Job, PersonJob, Settings
-from adflow.workflows.stages import STAGES, Stage, person_stages, scan_stages
+from adflow.workflows.stages import STAGES, Stage, images_stage, later_stages, person_stages, with_rated_input
 
 
 def plan_scan(settings: Settings, source: Path, remember: bool = True) -> Job:
@@ -21,11 +21,16 @@ def plan_scan(settings: Settings, source: Path, remember: bool = True) -> Job:
     job = Job(source)
     check_readable(settings.bids_dir / source)
     raw = RawFile(settings.bids_dir, source, settings.out_dir)
-    wanted = scan_stages(settings, job, raw)
+    images = images_stage(settings, job, raw)
+    if _is_due(settings, job.unit, STAGES[0], images):
+        images = with_rated_input(settings, job, images)
+        due = {IMAGES: images} | later_stages(settings, job, raw, images)
+    else:
+        stored = read_provenance(settings.out_dir, job.unit) or images
+        due = _due(settings, job.unit, later_stages(settings, job, raw, stored))
     if remember:
         raw.remember()
-    due = _due(settings, job.unit, wanted)
-    return replace(job, due=wanted if IMAGES in due else due)
+    return replace(job, due=due)
 
 
 def plan_person(settings: Settings, person: Person, results: Mapping[Path, Result]) -> PersonJob:

@@ -33,7 +33,9 @@ class Rating:
     def has_lapsed(self, made: Provenance | None) -> bool:
         if made is None:
             return False
-        return self.fingerprint != made.fingerprint if self.fingerprint else self.mark == made.lapsed_rating
+        if self.fingerprint:
+            return not made.is_rated_input(self.fingerprint)
+        return self.mark == made.lapsed_rating
 
 
 def read_result(out_dir: Path, scan: Scan, bids_dir: Path | None = None) -> Result:

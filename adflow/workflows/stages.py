@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from adflow.bids.inputs import CONTENT, RawFile
+from adflow.bids.inputs import CONTENT, RawFile, is_same_input, voxel_digest
 from adflow.bids.masks import EDITED_MASK, edited_mask
 from adflow.bids.products import ATLASES, CHANGE, CLASSIFICATION, IMAGES, NORMS
 from adflow.bids.provenance import Provenance, read_provenance
@@ -111,50 +111,66 @@ STAGES = (
 IMAGES_REVISION = STAGES[0].revision
 
 
-def scan_stages(settings: Settings, job: Job, raw: RawFile | None = None) -> dict[str, Provenance]:
+def scan_stages(settings: Settings, job: Job) -> dict[str, Provenance]:
     """The stages that the settings ask for, each with what its results would record."""
-    raw = raw or RawFile(settings.bids_dir, job.source, settings.out_dir)
-    inputs = {job.unit.name: raw.digest(CONTENT)}
+    raw = RawFile(settings.bids_dir, job.source, settings.out_dir)
+    images = with_rated_input(settings, job, images_stage(settings, job, raw))
+    return {IMAGES: images} | later_stages(settings, job, raw, images)
+
+
+def images_stage(settings: Settings, job: Job, raw: RawFile) -> Provenance:
     mask = edited_mask(settings.masks_dir, settings.bids_dir, job.source, settings.out_dir)
     edited = {EDITED_MASK: mask.digest} if mask else {}
-    first, *later = (stage for stage in STAGES if stage.scope == "scan")
-    fingerprint = raw.digest(CONTENT, *first.depends_on(settings, job) or (), *edited.values())
-    images = _made(first, settings, fingerprint, inputs)
-    lapsed, overruling = _rating_effects(settings, job, fingerprint)
-    images = replace(images, settings={**images.settings, **edited})
-    stages = {IMAGES: replace(images, lapsed_rating=lapsed)}
-    for stage in later:
-        if (parts := stage.depends_on(settings, job)) is not None:
-            own = raw.digest(fingerprint, CONTENT, *parts, *overruling)
-            stages[stage.name] = _made(stage, settings, own, inputs)
+    fingerprint = raw.digest(CONTENT, *_scanner_and_method(settings, job), *edited.values())
+    images = _provenance(STAGES[0], settings, fingerprint, {job.unit.name: raw.digest(CONTENT)})
+    return replace(images, settings={**images.settings, **edited})
+
+
+def with_rated_input(settings: Settings, job: Job, images: Provenance) -> Provenance:
+    """Add, for images that are about to be made, which ratings hold for them. This reads the raw scan."""
+    mask = images.settings.get(EDITED_MASK)
+    rated_input = digest((voxel_digest(settings.bids_dir / job.source), mask))[:24]
+    stored = read_provenance(settings.out_dir, job.unit)
+    if stored is None:
+        return replace(images, rated_as=(rated_input,))
+    has_same_mask = stored.settings.get(EDITED_MASK) == mask
+    has_same_file = is_same_input(settings.bids_dir, job.source, settings.out_dir, stored)
+    if stored.is_rated_input(rated_input) or (has_same_mask and has_same_file):
+        rated_as = tuple(dict.fromkeys([rated_input, *(stored.rated_as or [stored.fingerprint])]))
+        return replace(images, rated_as=rated_as, lapsed_rating=stored.lapsed_rating)
+    rating = read_ratings(settings.out_dir).get(job.unit)
+    return replace(images, rated_as=(rated_input,), lapsed_rating=rating.mark if rating else None)
+
+
+def later_stages(settings: Settings, job: Job, raw: RawFile, images: Provenance) -> dict[str, Provenance]:
+    """The scan's other stages that the settings ask for."""
+    overruling, stages = _overruling(settings, job, images), {}
+    for stage in STAGES[1:]:
+        if stage.scope == "scan" and (parts := stage.depends_on(settings, job)) is not None:
+            fingerprint = raw.digest(images.fingerprint, CONTENT, *parts, *overruling)
+            stages[stage.name] = _provenance(stage, settings, fingerprint, images.inputs)
     return stages
 
 
-def _rating_effects(settings: Settings, job: Job, fingerprint: str) -> tuple[str | None, tuple[bool, ...]]:
-    """What the user's rating of the scan adds to its provenance.
-
-    Returns the mark of a rating that was given to an earlier input, and a part for the later stages'
-    fingerprints if the rating changes whether the scan is usable.
-    """
-    if (rating := read_ratings(settings.out_dir).get(job.unit)) is None:
-        return None, ()
-    stored = read_provenance(settings.out_dir, job.unit)
-    if stored and (stored.fingerprint != fingerprint or rating.has_lapsed(stored)):
-        return None if rating.fingerprint else rating.mark, ()
+def _overruling(settings: Settings, job: Job, images: Provenance) -> tuple[bool, ...]:
+    """A part for the later stages' fingerprints, if the user's rating changes whether the scan is usable."""
+    rating = read_ratings(settings.out_dir).get(job.unit)
+    if rating is None or rating.has_lapsed(images):
+        return ()
     result = read_result(settings.out_dir, job.unit)
     changes_nothing = result.processed and result.usable == (result.automatic_verdict != "fail")
-    return None, () if changes_nothing else (rating.verdict == "fail",)
+    return () if changes_nothing else (rating.verdict == "fail",)
 
 
 def person_stages(settings: Settings, job: PersonJob, inputs: Mapping[str, str]) -> dict[str, Provenance]:
     """A person's stages, each with what it would record. ``inputs`` identifies their scans' images."""
     return {
-        stage.name: _made(stage, settings, digest((sorted(inputs.items()), parts))[:24], inputs)
+        stage.name: _provenance(stage, settings, digest((sorted(inputs.items()), parts))[:24], inputs)
         for stage in STAGES
         if stage.scope == "person" and inputs and (parts := stage.depends_on(settings, job)) is not None
     }
 
 
-def _made(stage: Stage, settings: Settings, fingerprint: str, inputs: Mapping[str, str]) -> Provenance:
+def _provenance(stage: Stage, settings: Settings, fingerprint: str, inputs: Mapping[str, str]) -> Provenance:
     options = {name: value for name in stage.options if (value := getattr(settings, name)) is not None}
     return Provenance(stage.revision, fingerprint, inputs, options)
