@@ -3,17 +3,20 @@
 import cc3d
 import fill_voids
 import numpy as np
+from nibabel.affines import apply_affine
 
 from adflow.anatomy import deepbet
 from adflow.anatomy.pose import Pose, has_signal, white_level
+from adflow.anatomy.shading import without_shading
 from adflow.errors import ScanError
 from adflow.imaging import linear, template
 from adflow.imaging.grid import Grid
 from adflow.imaging.image import Image, bounding_box
 from adflow.imaging.resample import regrid, resample
 
-_CLOSE_UP = Grid.upright((160, 160, 160), (-87, -125, -87.5), np.array([174, 216, 185]) / 159)
-"""The template's brain with a tenth to spare on each side. deepbet's own 256³ costs four times as much."""
+_CLOSE_UP = Grid.upright((256, 256, 256), (-87, -125, -87.5), np.array([174, 216, 185]) / 255)
+"""The template's brain with a tenth to spare on each side, at the size that the network was trained on.
+With fewer voxels it cuts into the temporal lobes."""
 _VIEW_SIZE = 0.975
 """The pose follows the skull, which leaves the brain less room than the template's. In a view that is too
 wide, the network fills its usual share with the neck."""
@@ -38,10 +41,11 @@ def extract_brain(head: Image, pose: Pose, device: str = "cpu") -> Image:
 
 
 def _network_mask(head: Image, pose: Pose, device: str) -> Image:
-    """The network sees the head upright and at one size, so the mask does not depend on how it lay."""
+    """The network sees the head upright, at one size and evenly lit, however it lay in whichever coil."""
     view = pose.matrix @ linear.resized(_VIEW_SIZE)
-    upright = resample(head, _CLOSE_UP, view, device=device).data
-    upright *= _WHITE / white_level(head, pose.matrix)
+    even = without_shading(head.crop(head.grid.box_around(apply_affine(view, _CLOSE_UP.corners))))
+    even.data[:] *= _WHITE / white_level(even, pose.matrix)
+    upright = resample(even, _CLOSE_UP, view, device=device).data
     probability = deepbet.brain_probability(deepbet.CLOSE_UP, upright, device)
     near = regrid(template.distance_from_brain(), _CLOSE_UP).data < _REACH_MM
     if pose.loose or _spill_ml(probability, near) > _MOST_SPILL_ML:

@@ -16,6 +16,7 @@ from nibabel.eulerangles import euler2mat
 from torch.nn import functional
 
 from adflow.anatomy import deepbet
+from adflow.anatomy.shading import without_shading
 from adflow.errors import ScanError
 from adflow.files import read_json, write_json
 from adflow.imaging import linear, template
@@ -72,7 +73,7 @@ class Pose:
 def find_pose(head: Image, skull_strip: str = "auto", device: str = "cpu") -> Pose:
     """Fit the template to a conformed scan, and find out whether its skull was already removed."""
     small, signal_ml = coarsen(head, 2), _volume_ml(has_signal(head))
-    coarse = coarsen(small, 4)
+    coarse = without_shading(coarsen(small, 4))
     # Where the skull is bright or gone, only the outermost edge shows where the brain ends.
     scalp_first = signal_ml < _SMALLEST_HEAD_ML
     matrix = _best_fit(coarse, scalp_first)
