@@ -14,6 +14,8 @@ from adflow.bids.inputs import is_same_input, raw_source
 from adflow.bids.names import Person, Scan
 from adflow.bids.provenance import Provenance, read_provenance
 from adflow.bids.tsv import MISSING, read_tsv
+from adflow.data.regions import REGIONS_OF, measure_name
+from adflow.errors import DatasetError
 
 ERROR, NOT_RUN = "error", "missing"
 VERDICTS = (ERROR, NOT_RUN, "fail", "warn", "pass")
@@ -22,10 +24,26 @@ VERDICTS = (ERROR, NOT_RUN, "fail", "warn", "pass")
 TISSUE_VOLUMES = {"Grey matter": "gm_ml", "White matter": "wm_ml", "CSF": "csf_ml"}
 ICV = "icv_ml"
 LESION_VOLUME = "wm_hypointensity_ml"
+_COLUMNS_OF = {
+    **{measure_name(tissue): (column,) for tissue, column in TISSUE_VOLUMES.items()},
+    **{column.removesuffix("_ml"): (column,) for column in (*TISSUE_VOLUMES.values(), ICV, LESION_VOLUME)},
+    "brain": ("gm_ml", "wm_ml"),
+}
+"""By the name of a volume, the columns of the QC table that add up to it."""
+THICKNESS = "thickness_mm"
 METHOD_COLUMNS = ("adflow_version", "method_revision")
 
 REPLACED = "its T1w was replaced after it was processed; run the participant level again"
 REMOVED = "its T1w is no longer in the raw dataset"
+
+
+@dataclass(frozen=True)
+class AtlasVolumes:
+    """A scan's volumes in one of the user's atlases: in ml, by the region's name as a column has it."""
+
+    digest: str
+    whole: dict[str, float]
+    grey: dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -45,6 +63,10 @@ class Result:
     """adflow's own verdict, if ``verdict`` is the user's rating."""
     rating_notice: str | None = None
     """Why the user's rating is not used, if it is not."""
+    thickness: dict[str, float] = field(default_factory=dict)
+    """In mm, by the name of each region that has one."""
+    atlases: dict[str, AtlasVolumes] = field(default_factory=dict)
+    """By the atlas's name. Only the results in a ``Study`` have them."""
 
     @property
     def automatic_verdict(self) -> str:
@@ -63,11 +85,18 @@ class Result:
         return self.verdict in ("pass", "warn")
 
     def volume(self, name: str) -> float | None:
-        """In ml: of one of :data:`TISSUE_VOLUMES`, of a region, or of its two sides together."""
-        if name in TISSUE_VOLUMES:
-            return self.measures.get(TISSUE_VOLUMES[name])
-        left, right = self.regions.get(f"Left {name}"), self.regions.get(f"Right {name}")
-        return self.regions.get(name) if left is None or right is None else left + right
+        """In ml, by a measure's name (``left_hippocampus``, ``temporal_lobe``, ``brain``) or in words.
+
+        It is None if the scan lacks the volume. A name that no volume has is an error.
+        """
+        key = measure_name(name)
+        if key in _COLUMNS_OF:
+            parts = [self.measures.get(column) for column in _COLUMNS_OF[key]]
+        elif key in REGIONS_OF:
+            parts = [self.regions.get(region) for region in REGIONS_OF[key]]
+        else:
+            raise DatasetError(f"No volume has the name '{name}'. An example is left_hippocampus.")
+        return None if None in parts else sum(filter(None, parts), 0.0)
 
     def share(self, name: str) -> float | None:
         """The same volume as a percentage of the intracranial one."""
@@ -104,6 +133,11 @@ def read_stored_result(out_dir: Path, scan: Scan, bids_dir: Path | None = None) 
             [_checked(row) for row in read_tsv(predictions)] if predictions.exists() else [],
             withheld,
             read_provenance(out_dir, scan),
+            thickness={
+                sys.intern(row["name"]): float(row[THICKNESS])
+                for row in regions
+                if row.get(THICKNESS, MISSING) != MISSING
+            },
         )
     except (OSError, ValueError, LookupError, TypeError, AttributeError, csv.Error):
         return Result(scan, ERROR, "one of its tables is missing or damaged; process it with --overwrite")

@@ -3,10 +3,10 @@
 import operator
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from adflow.cohort.columns import column_key
-from adflow.cohort.tables import PREFIXES
+from adflow.cohort.tables import PREFIXES, Row
 from adflow.cohort.values import parse_number, parse_sex, same_value
 from adflow.errors import DatasetError
 
@@ -17,6 +17,7 @@ _SPELLINGS = {
     **dict.fromkeys(("ad", "dementia", "mci to dementia", "nl to dementia"), "AD"),
 }
 """ADNI's diagnoses."""
+_DIAGNOSIS = re.compile(r"diag|(^|_)dx|group|status|label|class")
 _PREFIXES = PREFIXES | {"scan": "sub-"}
 _CONTROLS = ("cn", "hc", "nc", "control", "controls", "healthy", "normal", "nondemented", "non-demented")
 """Labels, in lower case, of the group that the others are compared with."""
@@ -27,13 +28,32 @@ class Condition:
     column: str
     relation: str
     value: str
+    text: str = field(default="", compare=False)
+    """As the user wrote it."""
 
     @classmethod
     def parse(cls, text: str) -> "Condition":
         found = re.fullmatch(r"([^<>=!]*)(<=|>=|!=|==|=|<|>)([^<>=!]+)", text)
         if not found or (found[2] in _ORDERS and parse_number(found[3].strip()) is None):
             raise DatasetError(f"'{text}' is not one condition, such as 'age >= 60' or 'site == A|B'.")
-        return cls(column_key(found[1]), found[2], found[3].strip())
+        return cls(column_key(found[1]), found[2], found[3].strip(), text)
+
+    @property
+    def values(self) -> list[str]:
+        """Those that a cell must be, or must not be, one of."""
+        return [] if self.relation in _ORDERS else [value.strip(" '\"") for value in self.value.split("|")]
+
+    @property
+    def names_people(self) -> bool:
+        return self.column in ("participant_id", "scan")
+
+    def unknown_values(self, cells: Iterable[str | None]) -> list[str]:
+        """The values that none of the cells has, such as a mistyped identifier."""
+        known = set(filter(None, cells))
+        return [value for value in self.values if not any(self._means(cell, value) for cell in known)]
+
+    def is_met(self, row: Row) -> bool:
+        return self.holds(row.get(self.column))
 
     def holds(self, cell: str | None) -> bool:
         """A missing value meets no condition."""
@@ -42,7 +62,7 @@ class Condition:
         if self.relation in _ORDERS:
             number = parse_number(cell.removesuffix("+"))
             return number is not None and _ORDERS[self.relation](number, parse_number(self.value) or 0)
-        equal = any(self._means(cell, option.strip(" '\"")) for option in self.value.split("|"))
+        equal = any(self._means(cell, option) for option in self.values)
         return equal != (self.relation == "!=")
 
     def _means(self, cell: str, option: str) -> bool:
@@ -51,7 +71,14 @@ class Condition:
             return cell == prefix + option.removeprefix(prefix)
         if self.column == "sex":
             return cell == parse_sex(option, {})
-        return _spelt_as(cell, option)
+        # The column has no name in a comparison that merges labels.
+        is_label = not self.column or is_diagnosis(self.column)
+        return _spelt_as(cell, option) if is_label else same_value(cell, option)
+
+
+def is_diagnosis(column: str) -> bool:
+    """Whether ADNI's spellings apply to a column. The site or country ``NL`` is not ``CN``."""
+    return bool(_DIAGNOSIS.search(column))
 
 
 def controls_first(labels: Iterable[str], then: Sequence[str] = ()) -> list[str]:

@@ -16,6 +16,8 @@ from adflow.cohort.timeline import Reading, Timeline
 from adflow.cohort.values import parse_number
 from adflow.errors import DatasetError
 
+ADULT = 18
+"""Younger people get no percentile and no prediction, and train no model: the methods are for adults."""
 _MOST_FAULTS = 3
 
 

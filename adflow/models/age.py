@@ -13,9 +13,6 @@ from adflow.errors import DatasetError
 from adflow.models.decision import Decision, log_odds, softmax
 from adflow.models.recipe import Section
 
-ADULT = 18
-"""Younger people get no prediction and no percentile: adflow's methods and models are made for adults."""
-
 
 def told_to_model(
     bids_dir: Path, scan: Scan, labels: Path | None, *, has_covariates: bool

@@ -16,11 +16,10 @@ from adflow.bids.names import Scan, counted
 from adflow.bids.predictions import DIGEST
 from adflow.bids.provenance import read_provenance
 from adflow.bids.results import method_cells
-from adflow.cohort.labels import Labels, demographics, publishable_age
+from adflow.cohort.labels import ADULT, Labels, demographics, publishable_age
 from adflow.errors import DatasetError
 from adflow.imaging.sampling import full_precision
 from adflow.imaging.threads import on_each_core
-from adflow.models.age import ADULT
 from adflow.models.folder import MODEL, ModelInfo, check_engine, check_models, resolve_model
 from adflow.models.inputs import InputError, encode_covariates, input_shape, prepare_input
 from adflow.models.saliency import remove_saliency, write_saliency

@@ -17,13 +17,12 @@ from adflow.cohort import conversion
 from adflow.cohort.columns import is_code
 from adflow.cohort.conditions import Condition, class_of, controls_first
 from adflow.cohort.confounds import confounds
-from adflow.cohort.labels import Labels, demographics, publishable_age
+from adflow.cohort.labels import ADULT, Labels, demographics, publishable_age
 from adflow.cohort.matching import match_groups
 from adflow.cohort.scans import check_columns, first_of_each_person, scan_rows
 from adflow.cohort.tables import Row, column_key
 from adflow.cohort.values import parse_number, same_value, value_key
 from adflow.errors import DatasetError
-from adflow.models.age import ADULT
 from adflow.models.recipe import CohortSpec, Recipe
 from adflow.models.source import Source
 

@@ -11,11 +11,10 @@ from adflow.bids.inputs import find_raw_dataset
 from adflow.bids.names import QC, counted, scans_with
 from adflow.bids.results import mixed_methods
 from adflow.cohort.conditions import Condition
-from adflow.cohort.labels import Labels
+from adflow.cohort.labels import ADULT, Labels
 from adflow.cohort.scans import check_columns, first_of_each_person, scan_rows
 from adflow.cohort.tables import column_key
 from adflow.errors import DatasetError
-from adflow.models.age import ADULT
 from adflow.stats.norms.file import Norms
 from adflow.stats.norms.fit import Control, fit_norms
 from adflow.stats.norms.measures import MEASURES

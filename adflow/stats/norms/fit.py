@@ -9,8 +9,8 @@ import numpy as np
 
 from adflow import __version__
 from adflow.bids.results import ICV, Result
+from adflow.cohort.labels import ADULT
 from adflow.errors import DatasetError
-from adflow.models.age import ADULT
 from adflow.stats.norms.curves import Person, age_position, design_row
 from adflow.stats.norms.file import Curve, Model, Norms, Reference, VoxelCorrection, VoxelEffect
 from adflow.stats.norms.measures import MEASURES, Covariate
@@ -153,5 +153,7 @@ def measure_voxel_effect(norms: Norms, pairs: Sequence[tuple[Result, Result]]) -
         spread = next(model.curves[name].sd for model in norms.models if name in model.curves)
         sd = float(np.std(changes, ddof=1))
         corrected = sd * math.sqrt(1 + 1 / len(changes)) <= MOST_VOXEL_NOISE * spread
-        effects[name] = VoxelEffect(mean=round(np.mean(changes), 5), sd=round(sd, 5), corrected=corrected)
+        effects[name] = VoxelEffect(
+            mean=round(float(np.mean(changes)), 5), sd=round(sd, 5), corrected=corrected
+        )
     return VoxelCorrection(people=len(pairs), icv=round(float(np.mean(icv or [0])), 5), effects=effects)

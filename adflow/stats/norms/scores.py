@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from statistics import NormalDist
 
 from adflow.bids.results import Result
-from adflow.models.age import ADULT
+from adflow.cohort.labels import ADULT
 from adflow.stats.norms.curves import Expected, Person, expect, voxel_share
 from adflow.stats.norms.file import Model, Norms
 from adflow.stats.norms.measures import MEASURES, Covariate, Measure

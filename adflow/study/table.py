@@ -1,0 +1,198 @@
+"""A study as one table: a row for each scan, with its rated result, its scanner and its labels."""
+
+import logging
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from adflow.bids.derivatives import published_scanner
+from adflow.bids.inputs import raw_source
+from adflow.bids.names import QC, RATINGS, SCAN_COLUMNS, Scan, counted
+from adflow.bids.raw import SCANNER_COLUMNS
+from adflow.bids.results import Result
+from adflow.cohort.conditions import Condition
+from adflow.cohort.labels import ADULT, Labels, demographics, publishable_age
+from adflow.cohort.tables import Row
+from adflow.errors import DatasetError
+from adflow.study.atlases import atlas_measures, read_atlases
+from adflow.study.measures import MEASURES, Measure, by_name
+from adflow.study.ratings import read_ratings, read_result
+from adflow.study.selection import Selected
+
+log = logging.getLogger(__name__)
+
+_MOST_LISTED = 50
+
+
+@dataclass(frozen=True)
+class ScanRow:
+    result: Result
+    """With the user's rating as its verdict."""
+    scanner: Mapping[str, Any]
+    """The fields of its sidecar, by their columns."""
+    cells: Row
+    """As text: its labels, its scanner's fields and its names."""
+
+    @property
+    def scan(self) -> Scan:
+        return self.result.scan
+
+    @property
+    def age(self) -> float | None:
+        return demographics(self.cells)[0]
+
+    @property
+    def years(self) -> int | None:
+        """The age as it may be published."""
+        return publishable_age(self.age)
+
+    @property
+    def sex(self) -> str | None:
+        return demographics(self.cells)[1]
+
+    @property
+    def is_child(self) -> bool:
+        return self.age is not None and self.age < ADULT
+
+
+def why_unusable(row: ScanRow) -> str | None:
+    if row.result.usable:
+        return None
+    if not row.result.processed:
+        return "without results"
+    is_automatic = row.result.automatic_verdict == "fail"
+    return "failed automatic quality control" if is_automatic else "failed visual review"
+
+
+@dataclass(frozen=True)
+class Study:
+    out_dir: Path
+    raw: Path | None
+    """The raw dataset, if it is at hand. A scan that was replaced or removed there has no result."""
+    rows: Sequence[ScanRow]
+    """By person, earliest visit first."""
+    labels: Labels | None
+    """None if the dataset's own tables have a fault."""
+    fault: DatasetError | None = None
+    """That fault. It may quote a cell, so it must stay off pages and logs."""
+
+    @classmethod
+    def open(
+        cls,
+        out_dir: Path,
+        scans: Iterable[Scan],
+        raw: Path | None = None,
+        labels: Path | None = None,
+        findings: Collection[str] = (),
+    ) -> "Study":
+        """Read the scans' results and the tables. Only a fault in ``labels`` raises an error here.
+
+        ``findings`` are columns that, like a diagnosis, only a first visit takes from the participant's row.
+        """
+        scans, table, fault = sorted(scans), None, None
+        try:
+            table = Labels(labels or raw or out_dir, scans, raw or out_dir)
+            scans.sort(key=lambda scan: (scan.participant_id, table.visit_number(scan)))
+        except DatasetError as error:
+            if labels:
+                raise
+            fault = error
+        rows = [_read_row(out_dir, raw, table, scan, findings) for scan in scans]
+        return cls(out_dir, raw, rows, table, fault)
+
+    @property
+    def results(self) -> list[Result]:
+        """In the order of their names, which tells nothing of the tables."""
+        return sorted((row.result for row in self.rows), key=lambda result: result.scan)
+
+    @cached_property
+    def measures(self) -> dict[str, Measure]:
+        """adflow's own, then those of the user's atlases."""
+        own = by_name(atlas_measures(self.results))
+        return MEASURES | {name: measure for name, measure in own.items() if name not in MEASURES}
+
+    def sound_labels(self) -> Labels:
+        """For work that cannot do without the tables."""
+        if self.labels is None:
+            raise DatasetError(str(self.fault))
+        return self.labels
+
+    def check_columns(self, wanted: Iterable[str], advice: str) -> None:
+        """Raise :class:`DatasetError`, ending in ``advice``, for a column that the rows cannot have."""
+        columns = self.sound_labels().columns
+        if absent := [name for name in wanted if name not in {*columns, *SCANNER_COLUMNS, *SCAN_COLUMNS}]:
+            found = ", ".join(sorted(columns)) or "no table"
+            raise DatasetError(f"The tables have no column '{absent[0]}' (found: {found}). {advice}")
+
+    def select(
+        self,
+        conditions: Sequence[Condition] = (),
+        unusable: Callable[[ScanRow], str | None] = why_unusable,
+        unmet: str = "not {}",
+    ) -> Selected[ScanRow]:
+        """The usable scans that meet the conditions. ``unmet`` is as for :meth:`Selected.meeting`."""
+        self.check_conditions(conditions)
+        return Selected(self.rows).without(unusable).meeting(conditions, unmet)
+
+    def check_conditions(self, conditions: Sequence[Condition]) -> None:
+        """Refuse an exclusion of a person or scan that does not exist, and warn of other unknown values."""
+        for condition in conditions:
+            unknown = condition.unknown_values(row.cells.get(condition.column) for row in self.rows)
+            if condition.names_people:
+                unknown = [name for name in unknown if not self._exists(name)]
+                if unknown and condition.relation == "!=":
+                    raise DatasetError(
+                        f"'{unknown[0]}' is to be left out, but no {condition.column} has that name."
+                    )
+            if unknown:
+                log.warning("No scan has the %s %s.", condition.column, " or ".join(unknown))
+
+    def _exists(self, name: str) -> bool:
+        """Whether a person or scan that is not among the rows is known to the dataset or its tables."""
+        scan = Scan("sub-" + name.removeprefix("sub-"))
+        if scan.name in self.sound_labels().without_scans:
+            return True
+        if scan.name == scan.participant_id and all(r.scan.participant_id != scan.name for r in self.rows):
+            return any((root / scan.name).is_dir() for root in filter(None, [self.raw, self.out_dir]))
+        return bool(self.raw and raw_source(self.raw, scan))
+
+    def rating_notices(self) -> Iterator[str]:
+        """About the rows of ``ratings.tsv`` that have no effect."""
+        yield from unknown_ratings(self.out_dir, self.raw, {row.scan for row in self.rows})
+        unused = [result for result in self.results if result.rating_notice]
+        yield from (f"{result.scan.name}: {result.rating_notice}." for result in unused[:_MOST_LISTED])
+
+
+def unknown_ratings(out_dir: Path, raw: Path | None, known: Collection[Scan] = ()) -> list[str]:
+    """A line about the rows of ``ratings.tsv`` that name no scan, if there are any."""
+
+    def exists(scan: Scan) -> bool:
+        return scan in known or bool(raw_source(raw, scan) if raw else scan.path(out_dir, QC).exists())
+
+    unknown = [scan.name for scan in read_ratings(out_dir) if not exists(scan)]
+    return [f"Rows of {RATINGS} that name no scan: {counted(unknown, _MOST_LISTED)}."] if unknown else []
+
+
+def _read_row(
+    out_dir: Path, raw: Path | None, table: Labels | None, scan: Scan, findings: Collection[str]
+) -> ScanRow:
+    result, scanner = read_result(out_dir, scan, raw), published_scanner(out_dir, scan)
+    if result.processed and not result.images_withheld:
+        result = replace(result, atlases=read_atlases(out_dir, scan))
+    return ScanRow(result, scanner, scan_cells(scan, scanner, table, findings))
+
+
+def scan_cells(
+    scan: Scan, scanner: Mapping[str, Any], table: Labels | None, findings: Collection[str] = ()
+) -> Row:
+    """A scan's labels and names, and its sidecar's fields where the tables give none."""
+    cells = table.row(scan) if table else {}
+    for column in findings:
+        if table and column in cells:
+            cells[column] = table.row(scan, column).get(column)
+    for column, value in scanner.items():
+        if cells.get(column) is None:
+            cells[column] = f"{value:g}" if isinstance(value, int | float) else value and str(value)
+    return cells | scan.columns
