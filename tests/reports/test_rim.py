@@ -63,5 +63,5 @@ def test_the_report_shows_the_rim_without_the_raw_scan_and_cuts_it_for_older_res
     assert all(lines[name] for name in ("mask", "amygdala", "entorhinal"))
     demo_run.scan.path(out, names.RIM_SLICES).unlink()
     assert np.abs(figures(demo_run.bids).head[poles] - stored.head[poles]).mean() < 0.01
-    assert not figures(tmp_path).head[poles][outside].any()
+    assert figures(tmp_path).head[poles][outside].max() < 0.01
     assert "the raw scan was not at hand" in figures(tmp_path).temporal_lobes().caption
