@@ -16,6 +16,7 @@ from nibabel.wrapstruct import WrapStructError
 
 from adflow.anatomy.mp2rage import clear_background
 from adflow.bids.raw import check_readable
+from adflow.captions import Caption
 from adflow.errors import ScanError
 from adflow.imaging.grid import Grid
 from adflow.imaging.image import Image
@@ -41,6 +42,7 @@ _UNIT_MM = {1: 1000.0, 3: 0.001}
 _READ_ERRORS: Any = (OSError, EOFError, ValueError, igzip_lib.IsalError, HeaderDataError, WrapStructError)
 
 
+@Caption("Reorientation", "to RAS axes")
 def conform(path: Path) -> tuple[Image, list[str]]:
     """The scan in RAS order with perpendicular axes and sane values, and remarks for its QC row.
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 
+from adflow.captions import Caption
 from adflow.errors import ScanError
 from adflow.imaging.image import Image, bounding_box
 from adflow.imaging.resample import resample
@@ -15,6 +16,7 @@ _TOLERANCE_MM = 1.5
 """Between the corners of two grids of one scan, such as its own and adflow's 1 mm one."""
 
 
+@Caption("Brain extraction", "a mask edited by hand", "brain mask")
 def edited_brain(head: Image, mask_file: Path) -> Image:
     """Like ``extract_brain``. The mask may be on the raw scan's grid, with its axes in any order."""
     try:

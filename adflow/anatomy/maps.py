@@ -13,6 +13,7 @@ from adflow.bids import names
 from adflow.bids.names import TISSUES
 from adflow.bids.products import product_of
 from adflow.bids.tsv import write_tsv
+from adflow.captions import Caption
 from adflow.imaging import itk
 from adflow.imaging.grid import MNI_GRID, MTL_GRID, Grid
 from adflow.imaging.image import Image, save_image
@@ -21,6 +22,7 @@ from adflow.imaging.threads import each, together
 from adflow.imaging.transforms import Warp
 
 
+@Caption("Native-space maps", "", "GM, WM, CSF and lesion maps")
 def native_maps(head: Grid, corrected: Image, tissues: Image, lesions: Image, folder: Path) -> list[Path]:
     mask = corrected.data > 0
     gm, wm, csf = tissues.data
@@ -31,6 +33,7 @@ def native_maps(head: Grid, corrected: Image, tissues: Image, lesions: Image, fo
     return save_images({suffix: corrected.with_data(data) for suffix, data in volumes.items()}, folder, head)
 
 
+@Caption("Spatial normalisation", "Jacobian modulation", "tissue maps in template space")
 def template_maps(corrected: Image, tissues: Image, normalization: Warp, folder: Path) -> list[Path]:
     """The brain and its tissue maps in the warp's space, and the transforms."""
     warp, space = normalization, normalization.space
@@ -44,6 +47,7 @@ def template_maps(corrected: Image, tissues: Image, normalization: Warp, folder:
     return images + transforms
 
 
+@Caption("Linear alignment", "rigid and affine resampling", "aligned brain, 30 medial temporal slices")
 def mtl_slices_and_affine(corrected: Image, rigid: np.ndarray, warp: Warp, folder: Path) -> list[Path]:
     images = {
         names.MTL_SLICES: mtl_slices(corrected, rigid, warp.device),
@@ -52,6 +56,7 @@ def mtl_slices_and_affine(corrected: Image, rigid: np.ndarray, warp: Warp, folde
     return save_images(images, folder)
 
 
+@Caption("Parcellation", "CerebrA atlas", "regional volumes")
 def regional_volumes(head: Grid, corrected: Image, tissues: Image, warp: Warp, folder: Path) -> list[Path]:
     labels, volumes = label_regions(corrected, tissues, warp)
     table = write_tsv(folder / names.REGION_VOLUMES, volumes)

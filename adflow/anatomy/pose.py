@@ -17,6 +17,7 @@ from torch.nn import functional
 
 from adflow.anatomy import deepbet
 from adflow.anatomy.shading import without_shading
+from adflow.captions import Caption
 from adflow.errors import ScanError
 from adflow.files import read_json, write_json
 from adflow.imaging import linear, template
@@ -70,6 +71,7 @@ class Pose:
         return cls(**content | {"matrix": np.array(content["matrix"])})
 
 
+@Caption("Head localisation", "fit of the template's head")
 def find_pose(head: Image, skull_strip: str = "auto", device: str = "cpu") -> Pose:
     """Fit the template to a conformed scan, and find out whether its skull was already removed."""
     small, signal_ml = coarsen(head, 2), _volume_ml(has_signal(head))

@@ -38,11 +38,22 @@ def passages(out_dir: Path, scans: Iterable[Scan]) -> dict[Passage, Scan]:
     return found
 
 
+def paragraphs(markdown: str) -> Iterator[str]:
+    """The text as results record it: each paragraph on one line, after the heading that it stands under."""
+    heading = ""
+    for part in re.split(r"^\s*(## .*)?$", markdown, flags=re.MULTILINE):
+        if text := " ".join((part or "").split()):
+            if text.startswith("## "):
+                heading = f"{text}\n\n"
+            else:
+                yield heading + text
+
+
 def methods_text(found: Iterable[Passage]) -> str:
     """Markdown that gives each paragraph once, and marks those that apply only to some scans."""
     by_stage = defaultdict(list)
-    for stage, paragraphs in sorted(found):
-        by_stage[stage].append(paragraphs)
+    for stage, recorded in sorted(found):
+        by_stage[stage].append(recorded)
     return "\n\n".join(text for stage in stage_tables() for text in _merged(by_stage[stage]))
 
 

@@ -15,6 +15,7 @@ from nibabel.affines import from_matvec
 from scipy.io import loadmat
 
 from adflow.anatomy.pose import Pose
+from adflow.captions import Caption
 from adflow.errors import ScanError
 from adflow.imaging import template
 from adflow.imaging.grid import Grid
@@ -47,6 +48,7 @@ sys.exit(getattr(programs, sys.argv[1])(sys.argv[2:]))
 """Runs one of the programs compiled into antspyx, without the two seconds that ``import ants`` takes."""
 
 
+@Caption("Rigid registration of the head", "ANTs")
 def fit_head(head: Image, pose: Pose, folder: Path) -> Pose:
     """Bae's first rigid fit, head to head. The template keeps the size that ``pose`` gave it."""
     if pose.stripped:
@@ -59,6 +61,7 @@ def fit_head(head: Image, pose: Pose, folder: Path) -> Pose:
     return Pose(start @ motion @ stretch, stripped=False)
 
 
+@Caption("Bias field correction", "N4", "corrected brain")
 def correct_bias(brain: Image, folder: Path, threads: int = 1) -> Image:
     """The brain divided by N4's bias field (Tustison et al. 2010), with its median unchanged."""
     mask = brain.data > 0
@@ -74,6 +77,7 @@ def correct_bias(brain: Image, folder: Path, threads: int = 1) -> Image:
     return brain.with_data(corrected * (np.median(brain.data[mask]) / np.median(corrected[mask])))
 
 
+@Caption("Rigid registration of the brain", "ANTs, mutual information", "rigid transform")
 def fit_brain(brain: Image, pose: Pose, folder: Path) -> np.ndarray:
     """Bae's second rigid fit, brain to brain, without scaling."""
     start = nearest_rigid(pose.matrix)
@@ -81,6 +85,7 @@ def fit_brain(brain: Image, pose: Pose, folder: Path) -> np.ndarray:
     return start @ _fit_linear(fixed, reposition(brain, start), _RIGID, folder)
 
 
+@Caption("Nonlinear registration", "ANTs, affine and SyN", "warp to MNI space")
 def fit_warp(brain: Image, rigid: np.ndarray, folder: Path, threads: int = 1) -> Warp:
     """An affine fit from ``rigid``, then symmetric normalisation (SyN; Avants et al. 2008)."""
     fixed = _last_level(template.load_brain(), brain)
@@ -90,6 +95,7 @@ def fit_warp(brain: Image, rigid: np.ndarray, folder: Path, threads: int = 1) ->
     return Warp(rigid @ affine, forward, inverse)
 
 
+@Caption("Tissue segmentation", "Atropos", "GM, WM and CSF probabilities")
 def segment(brain: Image, warp: Warp, folder: Path, threads: int = 1) -> Image:
     """GM, WM and CSF posteriors by Atropos (Avants et al. 2011), with the template's maps as priors.
 

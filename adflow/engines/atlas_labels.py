@@ -10,6 +10,7 @@ from adflow.bids import names
 from adflow.bids.names import MNI, TISSUES, Scan
 from adflow.bids.results import withholds_images
 from adflow.bids.tsv import read_tsv, write_tsv
+from adflow.captions import Caption
 from adflow.engines.fast.affine import align
 from adflow.engines.fast.warp import fit_warp
 from adflow.files import write_json
@@ -20,6 +21,7 @@ from adflow.imaging.sampling import Voxels
 from adflow.imaging.transforms import Warp
 
 
+@Caption("Further parcellations", "the user's atlases", "regional volumes")
 def atlas_labels(
     qc: Path,
     out_dir: Path,

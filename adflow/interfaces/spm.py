@@ -8,6 +8,7 @@ from nipype.interfaces.spm import NewSegment
 from nipype.interfaces.spm.base import SPMCommand
 
 from adflow.anatomy.pose import Pose
+from adflow.captions import Caption
 from adflow.engines.spm import read_results, write_head
 from adflow.engines.spm_program import run_script
 from adflow.errors import ScanError
@@ -53,6 +54,7 @@ class _Batch(NewSegment):
         return runtime
 
 
+@Caption("Unified segmentation", "SPM", "tissue probabilities, deformation")
 def unified_segmentation(
     head: Image, pose: Pose, brain: Image, spm_command: str, folder: Path
 ) -> tuple[Image, Image, Warp]:

@@ -20,6 +20,7 @@ from nipype.interfaces.base import (
 
 from adflow import __version__
 from adflow.anatomy.pose import Pose
+from adflow.captions import Caption
 from adflow.imaging.grid import Grid
 from adflow.imaging.image import Image, load_grid, load_image, save_work_image
 from adflow.imaging.sampling import resolve_device
@@ -87,11 +88,18 @@ class Step(SimpleInterface):
 
 
 def node(
-    function: Callable[..., Any], *outputs: str, name: str = "", publishes: bool = False, **inputs: Any
+    function: Callable[..., Any],
+    *outputs: str,
+    name: str = "",
+    publishes: bool = False,
+    caption: Caption | None = None,
+    **inputs: Any,
 ) -> Node:
-    """A node for a :class:`Step`. By default it has the function's name."""
+    """A node for a :class:`Step`. By default it has the function's name and caption."""
     step = Step(function, outputs, publishes, **inputs)
-    return Node(step, name or function.__name__, n_procs=inputs.get("num_threads"))
+    made = Node(step, name or function.__name__, n_procs=inputs.get("num_threads"))
+    made.caption = caption or getattr(function, "caption", None)
+    return made
 
 
 @cache

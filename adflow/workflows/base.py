@@ -6,6 +6,8 @@ from typing import Any
 import networkx
 from nipype import IdentityInterface, Node, Workflow
 
+from adflow.bids.methods import paragraphs
+
 ENGINE_INPUTS = ("head", "pose", "brain")
 ENGINE_OUTPUTS = ("corrected", "tissues", "rigid", "warp", "normalization")
 """What every engine's workflow takes and gives. All are work files.
@@ -23,20 +25,22 @@ SHARES_PROCESS = "shares_process"
 
 
 class DescribedWorkflow(Workflow):
-    """``methods`` is a paragraph of Markdown that cites ``data/references.bib`` as ``[@key]``.
+    """``methods`` is Markdown that cites ``data/references.bib`` as ``[@key]``.
+
+    A line ``## Heading`` says where the text after it belongs. What several workflows say under one heading
+    becomes one paragraph. A blank line sets apart a sentence that may differ between scans.
 
     Nipype has no public way to a workflow's graph, so this class alone uses its private one.
     """
 
     def __init__(self, name: str, methods: str = "") -> None:
         super().__init__(name)
-        self.methods = " ".join(methods.split())
+        self.methods = methods
         self.config["execution"].update(crashfile_format="txt", remove_unnecessary_outputs=False)
 
     def paragraphs(self) -> Iterator[str]:
-        """This workflow's paragraph, then those of the workflows inside it, in the order that they run."""
-        if self.methods:
-            yield self.methods
+        """This workflow's paragraphs, then those of the workflows inside it, in the order that they run."""
+        yield from paragraphs(self.methods)
         for part in networkx.lexicographical_topological_sort(self._graph, key=lambda node: node.name):
             if isinstance(part, DescribedWorkflow):
                 yield from part.paragraphs()

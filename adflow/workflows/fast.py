@@ -3,6 +3,7 @@
 import numpy as np
 
 from adflow.anatomy.pose import Pose
+from adflow.captions import Caption
 from adflow.engines.fast.affine import align
 from adflow.engines.fast.tissues import segment
 from adflow.engines.fast.warp import fit_warp
@@ -12,6 +13,7 @@ from adflow.interfaces.step import node
 from adflow.workflows.base import ENGINE_INPUTS, ENGINE_OUTPUTS, DescribedWorkflow, ports, same
 
 
+@Caption("Affine registration", "12 parameters, Gauss-Newton", "affine and rigid transforms")
 def rigid_and_affine(brain: Image, pose: Pose) -> tuple[Image, np.ndarray, np.ndarray]:
     corrected, affine = align(brain, pose.matrix)
     return corrected, affine, nearest_rigid(affine)

@@ -11,6 +11,7 @@ from adflow.anatomy.quality.measures import measure_scan
 from adflow.bids import names
 from adflow.bids.results import LESION_VOLUME
 from adflow.bids.tsv import write_tsv
+from adflow.captions import Caption
 from adflow.imaging.image import Image, load_image
 from adflow.imaging.transforms import Warp
 
@@ -18,6 +19,7 @@ _AROUND_MM = 60
 """No check looks further from the brain."""
 
 
+@Caption("Quality control", "automatic checks", "verdict, tissue and intracranial volumes")
 def quality_control(
     head: Path,
     pose: Pose,

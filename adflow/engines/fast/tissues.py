@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from adflow.captions import Caption
 from adflow.engines.fast.bias import correct_bias, on_sample_grid
 from adflow.imaging import template
 from adflow.imaging.grid import Grid
@@ -49,6 +50,7 @@ class _Expectation:
     interior: Tensor
 
 
+@Caption("Bias correction and segmentation", "partial-volume model", "GM, WM and CSF fractions")
 def segment(brain: Image, warp: Warp) -> tuple[Image, Image]:
     """The bias-corrected brain, and its GM, WM and CSF fractions, which sum to 1 inside the mask."""
     inside, device = brain.data > 0, warp.device

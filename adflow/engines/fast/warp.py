@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from adflow.captions import Caption
 from adflow.imaging import template
 from adflow.imaging.grid import Grid
 from adflow.imaging.image import Image
@@ -43,6 +44,7 @@ _BRIGHTEST = 1.3
 """Vessels and fat are clipped to this multiple of white matter."""
 
 
+@Caption("Nonlinear registration", "diffeomorphic, local cross-correlation", "warp to MNI space")
 def fit_warp(brain: Image, affine: np.ndarray, device: str = "cpu") -> Warp:
     """Register a brain whose white matter is near 1, starting from a template-to-native affine."""
     brain = brain.with_data(brain.data.clip(max=_BRIGHTEST))

@@ -16,6 +16,7 @@ from adflow.bids import names
 from adflow.bids.description import output_origin
 from adflow.bids.names import Scan, counted, scans_with
 from adflow.bids.tsv import read_tsv, write_tsv
+from adflow.captions import Caption
 from adflow.files import file_digest, write_text
 from adflow.stats.norms.curves import Person
 from adflow.stats.norms.file import Norms, read_norms
@@ -52,6 +53,7 @@ class Centiles:
     ninety_fifth: list[list[float]]
 
 
+@Caption("Normative comparison", "regression on healthy people", "z-scores, percentiles")
 def compare_with_norms(
     qc: Path,
     bids_dir: Path,
