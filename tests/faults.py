@@ -227,6 +227,23 @@ def with_subdural(head, brain, level=None, thickness_mm=12):
     return _filled(head.with_data(np.where(brain.data > 0, moved, head.data)), brain, gap, level)
 
 
+def lesion_places(white, radius_mm=4, count=6):
+    """Balls 18 mm or more apart, at random within a map of white matter. By default they hold 1.6 ml."""
+    free = depth_mm(white.with_data(white.data > 0.5)) > radius_mm + 1
+    free &= offsets(white)[2] > -10  # above the brainstem and cerebellum
+    random, places = np.random.default_rng(0), np.zeros_like(free)
+    for _ in range(count):
+        center = (random.choice(np.argwhere(free)) - np.argwhere(white.data > 0).mean(0)) * white.grid.spacing
+        places |= _ball(white, center, radius_mm)
+        free &= ~_ball(white, center, 18)
+    return places
+
+
+def with_lesions(head, places, level=0.7):
+    """White matter with ``level`` times its intensity."""
+    return head.with_data(np.where(places, level * head.data, head.data))
+
+
 def with_hydrocephalus(head, brain):
     """Lateral ventricles of about 300 ml."""
     left, right = (_ball(brain, (side * 21, 3, 16), (22, 60, 27)) for side in (-1, 1))

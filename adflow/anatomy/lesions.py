@@ -17,19 +17,27 @@ from adflow.imaging.transforms import Warp
 
 _NUCLEI = ("Caudate", "Putamen", "Pallidum", "Thalamus", "Accumbens", "Forebrain", "Hippocampus", "Amygdala")
 _BELOW_CEREBRUM = ("Cerebellum", "Vermal", "Brainstem", "Diencephalon", "Chiasm", "Third", "Fourth")
-# These were chosen on one patient's traced lesions and on young IXI heads (docs/validation.md).
-_WHITE_AT_CORE, _WHITE_AT_EDGE = 0.8, 0.25
+# These were chosen on one patient's traced lesions, on planted ones and on young heads (docs/validation.md).
+_WHITE_AT_CORE, _WHITE_AT_EDGE = 0.8, 0.15
 """The least probability of white matter, in the warped template, at a lesion's core and at its edge."""
 _BRIGHTEST_CORE, _BRIGHTEST_EDGE = 0.15, 0.3
 """From 0 at the intensity of GM to 1 at that of WM."""
 _CORTEX_AT_CORE, _CORTEX_AT_EDGE = 0.1, 0.25
 """The largest share of cortex within about 2 mm. The floor of a deep sulcus looks like a lesion."""
+_CLEARLY_WHITE = 0.85
+"""Part of a core must lie where the template has this much white matter, not counting the ventricles. Their
+thin corners and horns, and the tail of the caudate, are as dark as lesions and have no label in the atlas."""
+_BRIGHTER_IF_DEEP = 0.15
+"""Where the template has nothing but white matter, a core and its edge may be this much brighter."""
+_MOST_CORTEX_AROUND = 0.15
+"""A dark piece is the floor of a sulcus if more of its border runs on into cortex, and its core is small."""
+_LARGEST_FLOOR_ML = 0.3
 _FLUID_SHADES = (0.05, 0.1, 0.3)
 """Fluid, nearly fluid and very dark, from 0 at the intensity of the ventricles to 1 at that of WM."""
 _LARGEST_HOLE_ML = 0.5
 """A larger body of fluid is a ventricle or a sulcus. A smaller one may be the darkest part of a lesion."""
 _SMALLEST_CORE_ML = 0.02
-_REACH_MM = 3
+_REACH_MM = 6
 _CAVITY_MM = 5
 """Nearly all under a Gaussian of this sigma must be dark. That needs a cavity about 2 cm wide."""
 
@@ -69,16 +77,18 @@ def _lesions(brain: Image, places: Image, levels: _Levels) -> tuple[np.ndarray, 
     def share_of(mask: np.ndarray, sigma_mm: float | np.ndarray) -> np.ndarray:
         return blur(brain.with_data(mask), sigma_mm).data
 
-    white, ventricle, cortex = places.data
-    values, contrast = blur(brain, 0.7).data, levels.wm - levels.gm
-    dark = values < levels.gm + _BRIGHTEST_EDGE * contrast
+    white, ventricle, cortex, only_white = places.data
+    values = blur(brain, 0.7).data
+    shade = (values - levels.gm) / (levels.wm - levels.gm)
+    shade -= _BRIGHTER_IF_DEEP * ((only_white - _CLEARLY_WHITE) / 0.1).clip(0, 1)
+    dark = shade < _BRIGHTEST_EDGE
     noise = 1.48 * np.median(np.abs(brain.data - values)[white > _WHITE_AT_CORE][::5])
     fluid, nearly_fluid, very_dark = (
         values < levels.csf + max(2 * noise, share * (levels.wm - levels.csf)) for share in _FLUID_SHADES
     )
     cortex = share_of(dark * cortex, 2)
 
-    core = (values < levels.gm + _BRIGHTEST_CORE * contrast) & (white > _WHITE_AT_CORE)
+    core = (shade < _BRIGHTEST_CORE) & (white > _WHITE_AT_CORE)
     core &= (ventricle < 0.25) & (cortex < _CORTEX_AT_CORE)
     # A voxel that is part fluid and part white matter looks like a lesion.
     core &= share_of(nearly_fluid, np.maximum(1.2, 0.7 * brain.grid.spacing)) < 0.05
@@ -87,11 +97,27 @@ def _lesions(brain: Image, places: Image, levels: _Levels) -> tuple[np.ndarray, 
     allowed = (white > _WHITE_AT_EDGE) & (cortex < _CORTEX_AT_EDGE) & (brain.data > 0)
     allowed &= ~_without_specks(fluid, _LARGEST_HOLE_ML, brain)
     # A large core reaches further. What is very dark and not close to one is a horn of the ventricle.
-    near = core | (share_of(core, _REACH_MM) > np.where(very_dark, np.float32(0.03), np.float32(0.01)))
+    near = share_of(core, _REACH_MM) > np.where(very_dark, np.float32(0.06), np.float32(0.02))
+    near |= share_of(core, 1.5) > 0.02
     pieces = cc3d.connected_components(near & dark & allowed, connectivity=6)
-    has_core = np.bincount(pieces[core], minlength=pieces.max() + 1) > 0
-    lesions = has_core[pieces] & (pieces > 0)
+    core_ml, clear_core_ml = (
+        np.bincount(pieces[found], minlength=pieces.max() + 1) * brain.grid.voxel_ml
+        for found in (core, core & (only_white > _CLEARLY_WHITE))
+    )
+    joins_cortex = _share_of_border(pieces, dark & (cortex > _CORTEX_AT_CORE)) > _MOST_CORTEX_AROUND
+    is_sulcus = joins_cortex & (core_ml < _LARGEST_FLOOR_ML)
+    lesions = ((clear_core_ml > 0) & ~is_sulcus)[pieces] & (pieces > 0)
     return lesions, (share_of(lesions, 1) > 0.1) & ~dark & allowed
+
+
+def _share_of_border(pieces: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """For each numbered piece, the share of the voxels next to it that lie in ``mask``."""
+    at = np.argwhere(pieces)
+    steps = np.concatenate([np.eye(3, dtype=int), -np.eye(3, dtype=int)])[:, None]
+    beside = tuple((at + steps).clip(0, np.array(pieces.shape) - 1).T)
+    owner, is_border = pieces[tuple(at.T)], pieces[beside] == 0
+    inside, total = (np.bincount(owner, found.sum(1), 1) for found in (is_border & mask[beside], is_border))
+    return inside / np.maximum(total, 1)
 
 
 def _without_specks(mask: np.ndarray, least_ml: float, image: Image) -> np.ndarray:
@@ -111,17 +137,19 @@ def _cavities(brain: Image, small: Image, ventricle: np.ndarray, levels: _Levels
 
 @constant
 def _places() -> Image:
-    """Soft masks at 2 mm: the cerebrum's white matter with the ventricles, the ventricles, and the cortex."""
+    """Soft masks at 2 mm: the cerebrum's WM with the ventricles, the ventricles, the cortex, and WM alone."""
     atlas = resample(template.load_atlas(), template.FIELD_GRID, mode="nearest")
 
     def among(*words: str, sigma_mm: float = 1.5) -> np.ndarray:
         return blur(atlas.with_data(np.isin(atlas.data, template.region_indices(*words))), sigma_mm).data
 
     priors = template.load_priors()
-    white = blur(regrid(priors.with_data(priors.data[1]), atlas.grid), 1).data
+    only_white = blur(regrid(priors.with_data(priors.data[1]), atlas.grid), 1).data
     wall = (6 * among("Lateral Ventricle", sigma_mm=2)).clip(max=1)
-    white = np.maximum(white, wall) * (1 - among(*_NUCLEI, *_BELOW_CEREBRUM)).clip(min=0)
+    white = np.maximum(only_white, wall) * (1 - among(*_NUCLEI, *_BELOW_CEREBRUM)).clip(min=0)
     from_midline = np.abs(np.arange(atlas.grid.shape[0]) * 2 + atlas.affine[0, 3])[:, None, None]
     septum = np.broadcast_to(0.5 * (from_midline < 5), white.shape)
     cortex = among("") - among("Ventricle", *_NUCLEI, *_BELOW_CEREBRUM)
-    return atlas.with_data(np.stack([white, np.maximum(among("Lateral Ventricle"), septum), cortex]))
+    return atlas.with_data(
+        np.stack([white, np.maximum(among("Lateral Ventricle"), septum), cortex, only_white])
+    )

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from nibabel.affines import apply_affine
 
+from adflow.anatomy.conform import conform
 from adflow.anatomy.lesions import correct_tissues
 from adflow.bids import names
 from adflow.bids.names import Scan
@@ -11,11 +12,13 @@ from adflow.imaging import template
 from adflow.imaging.image import Image, load_image
 from adflow.imaging.resample import regrid, resample
 from adflow.imaging.transforms import Warp
+from tests import faults
 from tests.datasets import Result, adflow_here, make_dataset
 from tests.scoring import volume_ml
 
 PATIENT = "lesions/sub-19/anat/sub-19_T1w.nii.gz"
 TRACED = "lesions/derivatives/manual/sub-19/anat/sub-19_label-lesion_mask.nii.gz"
+YOUNG = "ixi/{}sub-IXI049/anat/sub-IXI049_{}.nii.gz"
 GRID = template.FIELD_GRID
 STILL = Image(np.zeros((3, *GRID.shape), np.float32), GRID.affine)
 GM, WM, CSF = range(3)
@@ -70,5 +73,18 @@ def test_a_patient_with_many_lesions_passes_and_most_of_them_count_as_white_matt
     assert result.qc["verdict"] == "pass", result.qc["reasons"]
     white = result.image(names.tissue_map("WM"))
     traced = resample(load_image(real_data / TRACED), white.grid, mode="nearest").data > 0.5
-    assert np.mean(white.data[traced] > 0.5) > 0.84
+    assert np.mean(white.data[traced] > 0.5) > 0.85
     assert float(result.qc["wm_ml"]) == pytest.approx(volume_ml(white), rel=0.005)
+
+
+def test_a_small_load_is_found_in_a_young_head_and_little_else(real_data, tmp_path):
+    head, _ = conform(real_data / YOUNG.format("", "T1w"))
+    labels = load_image(real_data / YOUNG.format("derivatives/dlmuse/", "dseg"))
+    labels = resample(labels, head.grid, mode="nearest")
+    places = faults.lesion_places(labels.with_data(np.isin(labels.data, range(81, 96))))
+    bids = make_dataset(tmp_path / "bids", {"sub-01": faults.with_lesions(head, places)})
+    adflow_here(bids, tmp_path / "out", "participant", "--model", "none")
+    found = Result(bids, tmp_path / "out", Scan("sub-01")).image(names.LESIONS).data > 0
+    assert 1 < places.sum() * head.grid.voxel_ml < 2
+    assert found[places].mean() > 0.8
+    assert found[~places].sum() * head.grid.voxel_ml < 0.5

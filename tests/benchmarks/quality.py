@@ -1,6 +1,6 @@
 """Plant artefacts and lesions in real heads, run the command, and score its quality verdicts.
 
-    python -m tests.benchmarks.quality OUT_DIR [--parts artefacts findings good] [--heads sub-IXI448...]
+    python -m tests.benchmarks.quality OUT_DIR [--parts artefacts findings...] [--heads sub-IXI448...]
 
 It resumes in OUT_DIR. The part ``good`` reuses the results of ``tests.benchmarks.accuracy`` if both have one
 OUT_DIR.
@@ -19,7 +19,7 @@ from adflow.bids import names
 from tests import faults
 from tests.benchmarks.runs import run
 from tests.datasets import REAL_DATA, make_dataset
-from tests.scoring import region_ml
+from tests.scoring import region_ml, volume_ml
 
 HEADS = ("sub-IXI448", "sub-0339_run-1", "sub-IXI104")
 """No limit was set on these."""
@@ -49,19 +49,26 @@ def artefacts(index):
     }
 
 
+def read_head(scan):
+    return conform(next(REAL_DATA.glob(f"*/sub-*/anat/{scan}_T1w.nii.gz")))[0]
+
+
+def process(out, scan, part, images):
+    folder = out / "quality" / scan
+    results, _ = run(make_dataset(folder / part, images), folder / f"{part}-out", "fast")
+    return {result.scan.name.removeprefix("sub-"): result for result in results}
+
+
+def clean_result(out, scan):
+    return process(out, scan, "clean", {"sub-clean": read_head(scan)})["clean"]
+
+
 def planted(out, scan, plants):
     """The clean scan's result, and each planted one's by its name."""
-    head, _ = conform(next(REAL_DATA.glob(f"*/sub-*/anat/{scan}_T1w.nii.gz")))
-    folder = out / "quality" / scan
-
-    def process(part, images):
-        results, _ = run(make_dataset(folder / part, images), folder / f"{part}-out", "fast")
-        return {result.scan.name.removeprefix("sub-"): result for result in results}
-
-    clean = process("clean", {"sub-clean": head})["clean"]
+    head, clean = read_head(scan), clean_result(out, scan)
     brain = head.with_data(head.data.clip(min=1) * clean.image(names.BRAIN_MASK).data)
     images = {f"sub-{name}": plant(head, brain) for name, plant in plants.items()}
-    return clean, process(next(iter(plants)), images)
+    return clean, process(out, scan, next(iter(plants)), images)
 
 
 def volumes(result):
@@ -93,6 +100,19 @@ def score_findings(out, heads):
             row(scan, name, qc["verdict"], first_reason(results[name]), "yes" if right else "NO")
 
 
+def score_lesions(out, heads):
+    print("| Head | Lesions found, ml | Planted, ml | Of these, found | Found in all, ml |")
+    print("|---|---|---|---|---|")
+    for scan in heads:
+        clean = clean_result(out, scan)
+        places = faults.lesion_places(clean.image(names.tissue_map("WM")))
+        head = faults.with_lesions(read_head(scan), places)
+        (result,) = process(out, scan, "lesions", {"sub-lesions": head}).values()
+        before, after = (volume_ml(each.image(names.LESIONS)) for each in (clean, result))
+        share, size = result.image(names.LESIONS).data[places].mean(), places.sum() * head.grid.voxel_ml
+        row(scan, f"{before:.2f}", f"{size:.2f}", f"{share:.0%}", f"{after:.2f}")
+
+
 def score_good(out, heads):
     print("| Dataset | Scans | Pass | Others |\n|---|---|---|---|")
     for dataset in ("oasis1-heads", "malc", "ixi", "heads", "lesions", "phantom"):
@@ -110,7 +130,12 @@ def row(*cells):
     print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
-PARTS = {"artefacts": score_artefacts, "findings": score_findings, "good": score_good}
+PARTS = {
+    "artefacts": score_artefacts,
+    "findings": score_findings,
+    "lesions": score_lesions,
+    "good": score_good,
+}
 
 
 def main():
