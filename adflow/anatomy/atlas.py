@@ -9,7 +9,7 @@ import nibabel as nib
 import numpy as np
 from nibabel.affines import apply_affine
 
-from adflow.bids.names import MNI
+from adflow.bids.names import MNI, counted
 from adflow.bids.products import ATLASES, product_of
 from adflow.bids.tsv import unguarded
 from adflow.cohort.columns import column_key
@@ -24,6 +24,13 @@ _NEAR_MM = 4
 _LEAST_SHARE = 0.75
 """Of an atlas's labelled voxels that must lie in the template's brain, or that near to it."""
 _BACKGROUND = ("background", "unknown", "unlabeled", "unlabelled", "outside", "none", "clear_label")
+_SPACE = re.compile(
+    r"(?:^|_)(?:space|tpl)-([^_]+)|(FSLMNI152|NLin6(?:A?sym)?|MNI305|Talairach)", re.IGNORECASE
+)
+_SAME_SPACE = re.compile(r"(MNI|ICBM)(152)?((NLin)?2009[abc]?(A?sym)?)?", re.IGNORECASE)
+_SIDES = {"left": -1, "lh": -1, "l": -1, "right": 1, "rh": 1, "r": 1}
+"""The sign of x."""
+_MIDLINE_MM = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +42,8 @@ class Atlas:
     """0 outside the regions."""
     grid: Grid
     regions: dict[int, str]
+    notice: str = ""
+    """What the user should know of its table."""
 
     def at(self, points: np.ndarray) -> np.ndarray:
         """The label of the voxel that holds each of ``(n, 3)`` world points."""
@@ -45,33 +54,87 @@ def atlas_name(file: Path) -> str:
     return re.sub(r"[^0-9A-Za-z]", "", _stem(file))
 
 
-def check_atlases(files: tuple[Path, ...]) -> None:
-    names = [read_atlas(file).name for file in files]
+def check_atlases(files: tuple[Path, ...]) -> list[str]:
+    """Refuse what cannot be right, and return notices about the rest."""
+    atlases = [read_atlas(file) for file in files]
+    names = [atlas.name for atlas in atlases]
     for name in names:
         if not name or names.count(name) > 1 or product_of(f"desc-{name}_dseg.nii.gz").stage != ATLASES:
             raise DatasetError(f"An atlas is named after its file, and '{name}' is in use. Rename the file.")
+    return [atlas.notice for atlas in atlases if atlas.notice]
 
 
 @lru_cache(maxsize=16)
 def read_atlas(file: Path) -> Atlas:
+    _check_space(file)
     labels, grid = _read_labels(file)
-    table = file.with_name(f"{_stem(file)}.tsv")
-    names = _read_names(table) if table.exists() else None
+    table = _find_table(file)
+    names = _read_names(table) if table else {}
     corners = labels[np.ix_(*([0, -1],) * 3)]
-    background = {index for index, name in (names or {}).items() if column_key(name) in _BACKGROUND}
+    background = {index for index, name in names.items() if column_key(name) in _BACKGROUND}
     if np.ptp(corners) == 0:  # A label that fills every corner is the space around the brain.
         background.add(int(corners.flat[0]))
     labels[np.isin(labels, list(background))] = 0
     indices = np.unique(labels[labels > 0]).tolist()
     _check_position(file, labels, grid)
-    if names is not None and (unnamed := [index for index in indices if index not in names]):
+    if table and (unnamed := [index for index in indices if index not in names]):
         raise DatasetError(f"{table.name} has no name for the label {unnamed[0]} of {file.name}.")
-    regions = {index: names[index] if names else f"label {index}" for index in indices}
-    return Atlas(atlas_name(file), digest((file_digest(file), regions))[:16], labels, grid, regions)
+    regions = {index: names.get(index, f"label {index}") for index in indices}
+    _check_sides(file, labels, grid, regions)
+    notice = "" if table else f"The regions of {file.name} have no names, as there is no {_stem(file)}.tsv."
+    if absent := [names[index] for index in sorted(names.keys() - regions.keys() - background - {0})]:
+        notice = (
+            f"Regions that have a name but no voxel in {file.name}, and get no volume: {counted(absent)}."
+        )
+    return Atlas(atlas_name(file), digest((file_digest(file), regions))[:16], labels, grid, regions, notice)
 
 
 def _stem(file: Path) -> str:
     return re.sub(r"\.nii(\.gz)?$", "", file.name, flags=re.IGNORECASE)
+
+
+def _find_table(file: Path) -> Path | None:
+    """As in TemplateFlow, one table may serve the atlas at all resolutions, and in all spaces."""
+    parts = _stem(file).split("_")
+    for left_out in ((), ("res-",), ("res-", "space-", "tpl-")):
+        table = file.with_name("_".join(part for part in parts if not part.startswith(left_out)) + ".tsv")
+        if table.exists():
+            return table
+    return None
+
+
+def _check_space(file: Path) -> None:
+    """Other MNI templates look alike, but their hippocampus lies millimetres away."""
+    spaces = ["".join(found) for found in _SPACE.findall(_stem(file))]
+    if spaces and not any(map(_SAME_SPACE.fullmatch, spaces)):
+        raise DatasetError(
+            f"The name of the atlas {file.name} says that it is in {spaces[0]} space. It must be in {MNI}: "
+            "use its version for that template, or warp it there and rename it."
+        )
+
+
+def _check_sides(file: Path, labels: np.ndarray, grid: Grid, regions: dict[int, str]) -> None:
+    voxels = np.nonzero(labels)
+    places = np.searchsorted(list(regions), labels[voxels])
+    mean_voxels = np.stack([np.bincount(places, axis) for axis in voxels], 1) / np.bincount(places)[:, None]
+    centres = apply_affine(grid.affine, mean_voxels)[:, 0]
+    wrong = [
+        name for name, x in zip(regions.values(), centres, strict=True) if _side(name) * x < -_MIDLINE_MM
+    ]
+    if wrong:
+        raise DatasetError(
+            f"Regions of the atlas {file.name} that lie on the other side than their name says: "
+            f"{counted(wrong)}. Left and right are swapped in its table, or the image is mirrored."
+        )
+
+
+def _side(name: str) -> int:
+    """Of ``Left-Amygdala``, ``ctx-lh-insula``, ``LeftPutamen`` or ``Precuneus_L``; 0 if none is named."""
+    words = re.findall(r"[a-z0-9]+", re.sub(r"(Left|Right)", r" \1 ", name).casefold())
+    named = [word for word in words if word in _SIDES]
+    # Beside a word for a side, an l stands for lateral and an r for rostral.
+    sides = {_SIDES[word] for word in named if len(word) > 1} or {_SIDES[word] for word in named}
+    return sum(sides)
 
 
 def _read_labels(file: Path) -> tuple[np.ndarray, Grid]:

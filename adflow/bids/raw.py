@@ -161,8 +161,13 @@ def check_readable(path: Path) -> None:
         raise ScanError("the file is a Git LFS pointer; run `git lfs pull`")
 
 
-def scanner_metadata(root: Path, file: Path, *, fields: tuple[str, ...] = ()) -> dict[str, Any]:
-    """Fields from the sidecars that apply to ``file``, nearer ones winning; by default the scanner's."""
+def scanner_metadata(root: Path, file: Path) -> dict[str, Any]:
+    metadata = read_sidecars(root, file)
+    return {name: metadata[name] for name in SCANNER_COLUMNS.values() if name in metadata}
+
+
+def read_sidecars(root: Path, file: Path) -> dict[str, Any]:
+    """The fields of all sidecars that apply to ``file``. Nearer ones win."""
     parts, suffix = scan_of(file).name.split("_"), file.name.rpartition("_")[2].partition(".")[0]
     # The possible names are tried, since listing the root of a large dataset for each scan is slow.
     subsets = [subset for size in range(len(parts) + 1) for subset in combinations(parts, size)]
@@ -170,7 +175,7 @@ def scanner_metadata(root: Path, file: Path, *, fields: tuple[str, ...] = ()) ->
     for folder, subset in product(reversed(file.parents), subsets):
         if os.path.lexists(sidecar := root / folder / "_".join([*subset, f"{suffix}.json"])):
             metadata |= _read_sidecar(sidecar)
-    return {name: metadata[name] for name in fields or SCANNER_COLUMNS.values() if name in metadata}
+    return metadata
 
 
 def _read_sidecar(path: Path) -> dict[str, Any]:

@@ -16,15 +16,15 @@ SYNONYMS = {
     "session_id": ("session", "sessionid", "viscode2", "viscode"),
     "sex": ("gender", "ptgender"),
     "age": ("age_bl",),
-    "diagnosis": ("dx", "dxcurren", "diagnosis_bl", "diagnosis_sc", "dx_bl"),
+    "diagnosis": ("dx", "dxchange", "dxcurren", "diagnosis_bl", "diagnosis_sc", "dx_bl"),
     "acq_time": (
         *("acq_date", "scan_date", "session_date", "examination_date", "examdate", "exam_date"),
-        *("visit_date", "visdate", "date"),
+        *("visit_date", "visdate", "study_date", "date"),
     ),
     "mmse": ("mms", "mmscore"),
     "cdr": ("cdr_global", "cdglobal"),
     "education": ("pteducat",),
-    "field_strength": ("fldstreng",),
+    "field_strength": ("fldstreng", "mri_field", "magneticfieldstrength"),
     "filename": (),
 }
 """Columns that stand in for a standard one that the table lacks, the best first."""
@@ -65,10 +65,14 @@ def is_code(column: str) -> bool:
     return bool(_CODES.fullmatch(column))
 
 
+def gives_a_time(column: str) -> bool:
+    return column in {"age", "acq_time", *SYNONYMS["acq_time"], *SINCE_BASELINE}
+
+
+@cache
 def changes_between_visits(column: str) -> bool:
-    return column in {"age", "acq_time", "diagnosis", "dx", *SYNONYMS["acq_time"]} or any(
-        re.fullmatch(rf"({test})(_total|_score)?", column) for test in _TESTS
-    )
+    is_score = any(re.fullmatch(rf"({test})(_total|_score)?", column) for test in _TESTS)
+    return is_score or gives_a_time(column) or column in ("diagnosis", "dx")
 
 
 def scale(column: str, description: Mapping[str, Any]) -> tuple[float, float]:

@@ -1,5 +1,6 @@
 """What is known of the person in a scan, and when it was made: from a BIDS folder's tables, or one table."""
 
+import itertools
 import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -7,9 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from adflow.bids.names import QC, Scan, counted
-from adflow.bids.raw import looks_like_t1w
+from adflow.bids.raw import SCANNER_COLUMNS, looks_like_t1w, scan_of
 from adflow.cohort.columns import Kind, column_kind
-from adflow.cohort.person import WINDOW_DAYS, Person, Rows, gather_rows, match_rows
+from adflow.cohort.person import PersonRecord
+from adflow.cohort.rows import WINDOW_DAYS, Rows, gather_rows, match_rows
 from adflow.cohort.session_names import date_in_name
 from adflow.cohort.tables import Row, Table, read_table
 from adflow.cohort.timeline import Reading, Timeline
@@ -18,6 +20,9 @@ from adflow.errors import DatasetError
 
 ADULT = 18
 """Younger people get no percentile and no prediction, and train no model: the methods are for adults."""
+PROTOCOL_COLUMNS = (*SCANNER_COLUMNS, "scanner", "coil", "software")
+"""These may also be given for each file, in ``scans.tsv``."""
+
 _MOST_FAULTS = 3
 
 
@@ -53,12 +58,13 @@ class Labels:
         self._scans: dict[str, list[Scan]] = defaultdict(list)
         for scan in scans:
             self._scans[scan.participant_id].append(scan)
+        self._protocols: dict[Scan, Row] = {}
         self._main, self._dataset_main = _main_table(source), None
         with self._optional():
             self._dataset_main = _main_table(self._dataset) if self._dataset else None
         self._people = {name: self._read_person(name) for name in self._scans}
         self.columns = set(self._main.columns if self._main else ())
-        self.columns.update(*(person.columns for person in self._people.values()))
+        self.columns.update(*(person.columns for person in self._people.values()), *self._protocols.values())
 
     def row(self, scan: Scan, label_column: str = "diagnosis") -> Row:
         """The scan's cells, with age in years and sex as ``M`` or ``F``.
@@ -66,7 +72,8 @@ class Labels:
         The session's row wins, even where it is missing a value. Only a visit that is known to be the first
         takes ``label_column``, or any other finding, from the participant's row.
         """
-        return self._people[scan.participant_id].row(scan.session_id or "", label_column)
+        cells = self._people[scan.participant_id].row(scan.session_id or "", label_column)
+        return cells | self._protocols.get(scan, {})
 
     def has_row(self, scan: Scan) -> bool:
         return self._people[scan.participant_id].has_row(scan.session_id or "")
@@ -74,7 +81,7 @@ class Labels:
     def kind(self, column: str, cells: Iterable[str | None] | None = None) -> Kind:
         """Whether a column is a number or a category, judged by ``cells`` or else by those of all scans."""
         if cells is None:
-            cells = [self.row(scan).get(column) for scans in self._scans.values() for scan in scans]
+            cells = [self.row(scan).get(column) for scan in self._all_scans]
         described = (rows.table.sidecar.get(column) for p in self._people.values() for rows in p.labels)
         return column_kind(column, cells, next(filter(None, described), None))
 
@@ -92,12 +99,9 @@ class Labels:
         """A key to sort a person's scans by: 0 for the earliest visit, which may be one without a scan."""
         return self._people[scan.participant_id].chronology.sessions.index(scan.session_id or "")
 
-    def history(self, scan: Scan, label_column: str = "diagnosis") -> list[tuple[float, Row]]:
-        """Years after ``scan``, and the row, for each of the person's timed visits, scanned or not."""
-        person = self._people[scan.participant_id]
-        times = person.chronology.years_from(scan.session_id or "")
-        timed = sorted((name for name in person.chronology.sessions if name in times), key=times.__getitem__)
-        return [(times[session], person.row(session, label_column)) for session in timed]
+    def history(self, scan: Scan, label_column: str = "diagnosis") -> list[tuple[float | None, Row]]:
+        """Years after ``scan`` (None if unknown) and the row, for each visit, scanned or not."""
+        return self._people[scan.participant_id].history(scan.session_id or "", label_column)
 
     @property
     def without_scans(self) -> list[str]:
@@ -115,15 +119,13 @@ class Labels:
 
         Unless ``all_scans`` of the dataset were given, rows without a scan are to be expected.
         """
-        unmatched = self.unmatched() if all_scans and self.columns else filter(None, [self.mismatch()])
-        return [*unmatched, *self.warnings()]
+        unmatched = self.unmatched() if all_scans and self.columns else [self.mismatch()]
+        return [*filter(None, unmatched), *self.warnings()]
 
     def unmatched(self) -> list[str]:
         """Lines that report scans without a row, and rows without a scan."""
         found = {
-            "Scans without a row": [
-                s.name for scans in self._scans.values() for s in scans if not self.has_row(s)
-            ],
+            "Scans without a row": [scan.name for scan in self._all_scans if not self.has_row(scan)],
             "Rows without a scan": self.without_scans,
         }
         lines = [f"{kind}: {counted(names)}." for kind, names in found.items() if names]
@@ -131,46 +133,53 @@ class Labels:
 
     def mismatch(self) -> str:
         """If the table has rows and none is a scan's, a line with an identifier from each side."""
-        scans = [scan for scans in self._scans.values() for scan in scans]
+        scans = self._all_scans
         if not self._main or not scans or any(map(self.has_row, scans)) or not (rows := self.without_scans):
             return ""
-        scan = next((s for s in scans if any(r.visits for r in self._people[s.participant_id].labels)), None)
-        if not scan:
-            return (
-                f"No identifier matches: {self._main.name} has '{rows[0]}' where the scans have "
-                f"'{scans[0].participant_id}'. Identifiers are compared as text."
-            )
-        visit = next(row for row in rows if row.startswith(f"{scan.participant_id}_"))
+        for scan in scans:
+            if visits := [row for row in rows if row.startswith(f"{scan.participant_id}_")]:
+                return (
+                    f"No visit matches: the table has '{visits[0]}' where the scans have '{scan.name}'. "
+                    f"A row needs the scan's session_id, or a date within {WINDOW_DAYS} days of that in "
+                    "scans.tsv or sessions.tsv."
+                )
         return (
-            f"No visit matches: the table has '{visit}' where the scans have '{scan.name}'. A row needs the "
-            f"scan's session_id, or a date within {WINDOW_DAYS} days of that in scans.tsv or sessions.tsv."
+            f"No identifier matches: {self._main.name} has '{rows[0]}' where the scans have "
+            f"'{scans[0].participant_id}'. Identifiers are compared as text."
         )
 
     def warnings(self) -> list[str]:
-        """Values that were not used, and visits of unknown order. They quote cells: never publish them."""
-        unused: dict[str, dict[str, str]] = defaultdict(dict)
-        for person in self._people.values():
-            for rows in person.labels:
-                for entry in rows.entries:
-                    for column, fault in entry.unused.items():
-                        unused[column][f"{rows.table.name}, line {entry.line}"] = fault
-        lines = [
-            f"Values of {column} taken as missing: {len(faults)}. In {place}, {fault}."
-            for column, faults in unused.items()
-            for place, fault in list(faults.items())[:1]
-        ]
-        advice = {name: text for name, person in self._people.items() if (text := person.order_advice(name))}
-        if advice:
+        """Values that were not used, and visits of unknown time. They quote cells: never publish them."""
+        lines = [*list(self._faults)[:_MOST_FAULTS], *self._unused_values()]
+        if self._main and (unnamed := [f"line {line}" for line in self._main.unnamed_lines]):
+            lines.append(f"Rows of {self._main.name} without an identifier, not used: {counted(unnamed)}.")
+        if advice := {name: text for name, person in self._people.items() if (text := person.order_advice())}:
             lines.append(
                 f"People with visits of unknown order: {counted(list(advice))}. A visit takes a diagnosis or "
                 "an age from the participant's row only if it is known to be the first. "
                 + next(iter(advice.values()))
             )
-        conflicts = {name: text for name, p in self._people.items() if (text := p.conflict(name))}
-        if conflicts:
-            first = next(iter(conflicts.values()))
-            lines.append(f"People with conflicting orders of visits: {counted(list(conflicts))}. {first}")
-        return [*list(self._faults)[:_MOST_FAULTS], *lines]
+        orders = {name: person.chronology for name, person in self._people.items()}
+        if conflicts := {name: order.conflict for name, order in orders.items() if order.conflict}:
+            lines.append(
+                f"People whose dates, ages or session names disagree, and who get no rate: "
+                f"{counted(list(conflicts))}. {' '.join(list(conflicts.values())[:_MOST_FAULTS])}"
+            )
+        return lines
+
+    @property
+    def _all_scans(self) -> list[Scan]:
+        return [scan for scans in self._scans.values() for scan in scans]
+
+    def _unused_values(self) -> Iterator[str]:
+        """For each column, how many values were taken as missing, and the first of them."""
+        faults: dict[str, dict[str, None]] = defaultdict(dict)
+        for rows in (rows for person in self._people.values() for rows in person.labels):
+            for entry in rows.entries:
+                for column, fault in entry.unused.items():
+                    faults[column][f"In {rows.table.name}, line {entry.line}, {fault}."] = None
+        for column, found in faults.items():
+            yield f"Values of {column} taken as missing: {len(found)}. {next(iter(found))}"
 
     @contextmanager
     def _optional(self) -> Iterator[None]:
@@ -180,22 +189,24 @@ class Labels:
         except DatasetError as error:
             self._faults[f"{error} That table was not used."] = None
 
-    def _read_person(self, name: str) -> Person:
+    def _read_person(self, name: str) -> PersonRecord:
         folders = [folder / name for folder in (self._dataset, self._source) if folder and folder.is_dir()]
-        sessions = {scan.session_id or "" for scan in self._scans[name]}.union(
-            *map(_scanned_sessions, folders)
-        )
+        sessions = {scan.session_id or "" for scan in self._scans[name]}
+        sessions.update(*map(_scanned_sessions, folders))
         scan_days: dict[str, Reading] = {}
-        for folder in folders:
-            for session in sorted(sessions - scan_days.keys()):
-                with self._optional():
-                    scan_days |= _scan_day(folder, session)
+        for folder, session in itertools.product(folders, sorted(sessions)):
+            with self._optional():
+                day, protocols = _read_scans_table(folder, session)
+                self._protocols |= protocols
+                if day:
+                    scan_days.setdefault(session, day)
         others: list[Rows] = []
         if self._dataset:
             with self._optional():
                 others = _read_rows(self._dataset, self._dataset_main, name, sessions, scan_days)
         days = {session: day for rows in others for session, day in rows.days.items()} | scan_days
-        return Person(sessions, scan_days, _read_rows(self._source, self._main, name, sessions, days), others)
+        labels = _read_rows(self._source, self._main, name, sessions, days)
+        return PersonRecord(name, sessions, scan_days, labels, others)
 
 
 def _main_table(source: Path) -> Table | None:
@@ -211,7 +222,8 @@ def _read_rows(
     days = {session: day for session in sessions if (day := date_in_name(session))} | days
     if os.path.lexists(file := source / person / f"{person}_sessions.tsv"):
         table = read_table(file, "session_id", (source / "participants.json", source / "sessions.json"))
-        found.append(own := gather_rows(person, table, table.keys, sessions))
+        own = gather_rows(person, table, table.keys, sessions)
+        found.append(own)
         match_rows(own, sessions, {"": days[""]} if "" in days else {})
         days = own.days | days
     if main:
@@ -234,16 +246,21 @@ def _scanned_sessions(folder: Path) -> Iterator[str]:
             yield "" if place == folder else place.name
 
 
-def _scan_day(folder: Path, session: str) -> dict[str, Reading]:
-    """By session, the date of its first T1w in ``scans.tsv``, or else of its first scan of any kind."""
+def _read_scans_table(folder: Path, session: str) -> tuple[Reading | None, dict[Scan, Row]]:
+    """The date of the session's first T1w, or else of its first scan of any kind, and each T1w's protocol."""
     # The person's own file may list the scans of all sessions.
     own, shared = folder / session / f"{folder.name}_{session}_scans.tsv", folder / f"{folder.name}_scans.tsv"
-    file = next(filter(os.path.lexists, (own, shared)), None)
-    if not file or "acq_time" not in (table := read_table(file, "filename")).columns:
-        return {}
-    names = {key: key.rpartition("/")[2] for key in table.keys}
-    keys = [key for key, name in names.items() if file == own or (Scan(name).session_id or "") == session]
-    for candidates in ([key for key in keys if looks_like_t1w(names[key])], keys):
-        if days := [entry.day for entry in table.entries(candidates, folder.name) if entry.day]:
-            return {session: min(days)}
-    return {}
+    if not (file := next(filter(os.path.lexists, (own, shared)), None)):
+        return None, {}
+    table = read_table(file, "filename")
+    paths = [key for key in table.keys if file == own or (Scan(Path(key).name).session_id or "") == session]
+    days, protocols = [], {}
+    for path in (path for path in paths if looks_like_t1w(Path(path).name)):
+        for entry in table.entries([path], folder.name):
+            days.append(entry.day)
+            protocols[scan_of(Path(path))] = {
+                c: entry.cells[c] for c in PROTOCOL_COLUMNS if entry.cells.get(c)
+            }
+    if "acq_time" in table.columns and not any(days):
+        days = [entry.day for entry in table.entries(paths, folder.name)]
+    return min(filter(None, days), default=None), protocols

@@ -1,13 +1,13 @@
-"""One person's visits: which row belongs to which, when each was, and what each inherits."""
+"""One person's visits: when each was, and what each inherits."""
 
 import itertools
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
 
 from adflow.cohort import adni, session_names
-from adflow.cohort.columns import SINCE_BASELINE, VISIT_NAMES, changes_between_visits
-from adflow.cohort.tables import Entry, Row, Table, identifier
+from adflow.cohort.columns import SINCE_BASELINE, changes_between_visits
+from adflow.cohort.rows import WINDOW_DAYS, Rows
+from adflow.cohort.tables import Row
 from adflow.cohort.timeline import (
     BASELINE,
     DATES,
@@ -18,142 +18,38 @@ from adflow.cohort.timeline import (
     Reading,
     order_advice,
 )
-from adflow.cohort.values import DAYS_A_YEAR, OLDEST, parse_number, same_value
-from adflow.errors import DatasetError
-
-WINDOW_DAYS = 90
-"""How far a row's date may be from a scan's. It is half the usual six months between visits."""
+from adflow.cohort.values import DAYS_A_YEAR, OLDEST, parse_number
 
 
-@dataclass
-class Rows:
-    """What one table says of one person."""
-
-    table: Table
-    personal: Entry | None = None
-    """The row that describes the person rather than a visit."""
-    visits: dict[str, Entry] = field(default_factory=dict)
-    """By session. A visit that has a date but no session is called ``line-<number>``."""
-    baseline_age: str | None = None
-
-    @property
-    def entries(self) -> list[Entry]:
-        return [*filter(None, [self.personal]), *self.visits.values()]
-
-    @property
-    def days(self) -> dict[str, Reading]:
-        return {session: entry.day for session, entry in self.visits.items() if entry.day}
-
-
-def gather_rows(person: str, table: Table, keys: Iterable[str], sessions: Collection[str]) -> Rows:
-    """Sort the rows by the visit that they name. Rows for one visit must agree."""
-    rows, by_day = Rows(table), dict[object, str]()
-    for entry in table.entries(keys, person):
-        if table.has_baseline_ages:
-            age, entry.age = entry.cells.pop("age"), None
-            if age and rows.baseline_age not in (None, age):
-                raise DatasetError(
-                    f"{table.name}, line {entry.line}: {person} has the ages {rows.baseline_age} and {age}. "
-                    "In ADNI's sheets, AGE is the baseline's in every row."
-                )
-            rows.baseline_age = age or rows.baseline_age
-        if "session_id" not in table.columns:  # A person's only row may still name one of their visits.
-            named = (identifier("session_id", entry.cells.get(column) or "") for column in VISIT_NAMES)
-            entry.session = next((name for name in named if name in sessions), None)
-        code = session = entry.session
-        if table.is_adni and session and session not in sessions and not adni.names_a_time(session):
-            session = entry.session = None
-        if not session and table.has_dated_visits and (entry.day or "session_id" in table.columns):
-            session = by_day.setdefault((code, entry.day or entry.line), f"line-{entry.line}")
-        if session:
-            known = rows.visits.setdefault(session, entry)
-        else:
-            known = rows.personal = rows.personal or entry
-        _check_agreement(person, table, known, entry)
-    return rows
-
-
-def _check_agreement(person: str, table: Table, known: Entry, entry: Entry) -> None:
-    for name in sorted(entry.cells.keys() - (adni.BOOKKEEPING if table.is_adni else set())):
-        old, new = known.cells[name] or "n/a", entry.cells[name] or "n/a"
-        if old != new and not same_value(old, new):
-            raise DatasetError(
-                f"{table.name}, line {entry.line}: {person} already has a row whose {name} is "
-                f"'{old}', not '{new}'. Keep one row, or tell visits apart with a session_id column."
-            )
-
-
-def match_rows(rows: Rows, sessions: Collection[str], days: Mapping[str, Reading]) -> None:
-    """Find a row for each session that has none: one with an equivalent name, or else the nearest in time.
-
-    ``days`` are the dates of the scans. A row that names one of ``sessions`` is never given to another.
-    """
-    free = {name: entry for name, entry in rows.visits.items() if name not in sessions}
-    for session in sorted(set(sessions) - rows.visits.keys()):
-        if name := _same_visit(session, free, rows.table.is_adni):
-            del rows.visits[name]
-            rows.visits[session] = free.pop(name)
-    for session in sorted(set(sessions) - rows.visits.keys()):
-        day = days.get(session)
-        gaps = {
-            name: max(abs(one - other) for one in day for other in entry.day)
-            for name, entry in free.items()
-            if day and entry.day
-        }
-        near = sorted((gap, free[name].day, name) for name, gap in gaps.items() if gap < WINDOW_DAYS + 1)
-        only_row = list(sessions) == [""] and len(free) == 1 and not gaps
-        if near or only_row:
-            name = near[0][2] if near else next(iter(free))
-            rows.visits.pop(name, None)
-            rows.visits[session] = free[name]
-
-
-def _same_visit(session: str, names: Collection[str], in_adni: bool) -> str | None:
-    """``bl`` is ``M000`` and ``m06`` is ``M006``. In ADNI, screening and baseline stand in for each other."""
-    years = session_names.years_in_name(session)
-    same = [name for name in names if name.casefold() == session.casefold()]
-    same += [name for name in names if years is not None and session_names.years_in_name(name) == years]
-    if in_adni and _is_start(session):
-        same += sorted(filter(_is_start, names))
-    return same[0] if same else None
-
-
-def _is_start(session: str) -> bool:
-    return session_names.is_screening(session) or session_names.years_in_name(session) == 0
-
-
-class Person:
-    """One person's rows from all tables.
+class PersonRecord:
+    """What all tables together say of one person.
 
     ``labels`` give the cells, and later tables win. ``others`` give only times, and a missing age or sex.
-
-    ``sessions`` are those that have a T1w, and ``scan_days`` their dates in ``scans.tsv``.
+    ``scanned`` are the sessions that have a T1w, and ``scan_days`` their dates in ``scans.tsv``.
     """
 
     def __init__(
         self,
-        sessions: Collection[str],
+        name: str,
+        scanned: Collection[str],
         scan_days: Mapping[str, Reading],
         labels: Sequence[Rows],
         others: Sequence[Rows] = (),
     ) -> None:
-        self.labels, self.others, self._scanned = labels, others, sessions
+        self.labels, self._name, self._scanned = labels, name, scanned
         tables = [*reversed(labels), *reversed(others)]
-        visits = {*sessions, *(session for rows in tables for session in rows.visits)}
-        self._named_times = session_names.time_clock(_names_with_times(visits, tables))
-        self.chronology = Chronology(visits, _clocks(visits, scan_days, tables, self._named_times))
-        lacking = {"age", "sex"}.difference(*(rows.table.columns for rows in labels))
-        self.columns = {name for rows in others for name in rows.table.columns if name in lacking}
+        self._visit_names = _visit_names(scanned, tables)
+        self._named_times = session_names.time_clock(self._visit_names)
+        clocks = _clocks(name, self._visit_names, scan_days, tables)
+        self.chronology = Chronology(name, self._visit_names, clocks, scanned)
+        self.columns: set[str] = set()
         self._personal: Row = {}
         self._own: dict[str, Row] = {session: {} for session in self.chronology.sessions}
-        for rows, wanted in [*((rows, lacking) for rows in others), *((rows, None) for rows in labels)]:
-            self.columns.update(rows.table.columns if wanted is None else ())
-            personal = dict(rows.personal.cells) if rows.personal else {}
-            self._personal |= _only(
-                personal | ({"age": rows.baseline_age} if rows.baseline_age else {}), wanted
-            )
-            for session, entry in rows.visits.items():
-                self._own[session] |= _only(entry.cells, wanted)
+        lacking = {"age", "sex"}.difference(*(rows.table.columns for rows in labels))
+        for rows in others:
+            self._take(rows, lacking.intersection(rows.table.columns))
+        for rows in labels:
+            self._take(rows, set(rows.table.columns))
         self._baselines = [session for session in self.chronology.sessions if self._is_baseline(session)]
 
     def has_row(self, session: str) -> bool:
@@ -162,7 +58,7 @@ class Person:
     def row(self, session: str, label_column: str) -> Row:
         own = self._own[session]
         # Sex does not change, so any of the person's rows may give it.
-        sex = next(filter(None, (row.get("sex") for row in (own, self._personal, *self._own.values()))), None)
+        sex = next((row["sex"] for row in (own, self._personal, *self._own.values()) if row.get("sex")), None)
         if session in self._baselines:
             return self._personal | own | {"sex": sex}
         lasting = {
@@ -172,37 +68,66 @@ class Person:
         }
         return lasting | own | {"age": own.get("age") or self._worked_out_age(session), "sex": sex}
 
-    def order_advice(self, name: str) -> str:
+    def history(self, session: str, label_column: str) -> list[tuple[float | None, Row]]:
+        """Each visit's years after ``session`` and its row, earliest first. Untimed visits are last."""
+        times = self.chronology.years_from(session)
+        if session_names.is_screening(session):  # Without a date, it is taken to be just before the baseline.
+            times = self.chronology.years_from(BASELINE) | times
+        visits = sorted(self.chronology.sessions, key=lambda visit: times.get(visit, math.inf))
+        rows = [(times.get(visit), self.row(visit, label_column)) for visit in visits]
+        label = self._personal.get(label_column)
+        if label and all(row.get(label_column) != label for _, row in rows):
+            rows.append((None, self._personal))
+        return rows
+
+    def order_advice(self) -> str:
         """Advice if the order of two scanned visits is unknown, or which visit was the first. Else empty."""
         order = self.chronology
         scanned = [session for session in order.sessions if session in self._scanned]
         pairs = list(itertools.pairwise(scanned))
         if self._personal and not self._baselines and not self._is_follow_up(scanned[0]):
             pairs += [(scanned[0], other) for other in order.sessions if other != scanned[0]]
-        unknown = (pair for pair in pairs if not order.before(*pair) and not order.before(*reversed(pair)))
-        return next((order_advice(name, *pair) for pair in unknown), "")
+        for first, second in pairs:
+            if not order.before(first, second) and not order.before(second, first):
+                return order_advice(self._name, first, second)
+        return ""
 
-    def conflict(self, name: str) -> str:
-        return self.chronology.conflict(name, self._scanned)
+    def _take(self, rows: Rows, columns: set[str]) -> None:
+        """Take over these columns of one table."""
+
+        def wanted(cells: Row) -> Row:
+            return {name: cell for name, cell in cells.items() if name in columns}
+
+        self.columns |= columns
+        if rows.personal:
+            self._personal |= wanted(rows.personal.cells)
+        if rows.baseline_age:
+            self._personal |= wanted({"age": rows.baseline_age})
+        for session, entry in rows.visits.items():
+            self._own[session] |= wanted(entry.cells)
 
     def _is_baseline(self, session: str) -> bool:
         """Whether the participant's row describes this visit, as it does the first and its screening."""
-        order = self.chronology
-        others = [other for other in order.sessions if other != session]
+        others = (other for other in self.chronology.sessions if other != session)
         return not self._is_follow_up(session) and all(
-            order.before(session, other)
-            or (other not in self._scanned and order.same_day(session, other))
-            or (session_names.is_screening(other) and _is_start(session))
-            for other in others
+            self.chronology.before(session, other) or self._is_part_of(other, session) for other in others
         )
 
+    def _is_part_of(self, other: str, session: str) -> bool:
+        """Whether ``other`` is the visit's screening, or a further row for the visit."""
+        name, other_name = self._visit_names[session], self._visit_names[other]
+        both_begin = session_names.is_start(name) and session_names.is_start(other_name)
+        if other in self._scanned:
+            return both_begin and session_names.is_screening(other_name)
+        return both_begin or self.chronology.same_day(session, other)
+
     def _is_follow_up(self, session: str) -> bool:
-        """Whether the visit's own name or row says that there was one before. Day 1 may be the first day."""
-        own, named = self._own[session], self._named_times.readings.get(session, (0, 0))[0]
+        """Whether the visit's own name or row says that there was one before."""
+        own = self._own[session]
         stated = max((parse_number(own.get(name)) or 0) / units for name, units in SINCE_BASELINE.items())
-        return (
-            session_names.is_later(session) or named * DAYS_A_YEAR > 1.5 or stated * DAYS_A_YEAR > WINDOW_DAYS
-        )
+        named, _ = self._named_times.readings.get(session, (0, 0))
+        is_after_day_one = named * DAYS_A_YEAR > 1.5  # Some studies call the first day 1.
+        return session_names.is_later(session) or is_after_day_one or stated * DAYS_A_YEAR > WINDOW_DAYS
 
     def _worked_out_age(self, session: str) -> str | None:
         """The age at baseline or at another visit, plus the time since, if that is known."""
@@ -215,50 +140,55 @@ class Person:
         return None
 
 
-def _only(cells: Row, names: Collection[str] | None) -> Row:
-    return cells if names is None else {name: cell for name, cell in cells.items() if name in names}
-
-
-def _names_with_times(sessions: Collection[str], tables: Sequence[Rows]) -> dict[str, str]:
-    """Each session's name or, if that gives no time, the name in the row that was matched to it."""
-    names = {session: session for session in sessions}
+def _visit_names(scanned: Collection[str], tables: Sequence[Rows]) -> dict[str, str]:
+    """For every visit, its session's name or, if that gives no time, the name in its row."""
+    names = {session: session for session in scanned}
     for rows in tables:
         for session, entry in rows.visits.items():
-            if entry.session and session_names.years_in_name(names[session]) is None:
+            name = names.setdefault(session, session)
+            if entry.session and session_names.years_in_name(name) is None:
                 names[session] = entry.session
     return names
 
 
 def _clocks(
-    sessions: Collection[str], scan_days: Mapping[str, Reading], tables: Sequence[Rows], named_times: Clock
+    person: str, names: Mapping[str, str], scan_days: Mapping[str, Reading], tables: Sequence[Rows]
 ) -> list[Clock]:
     """All the evidence, the most exact first."""
-    named = {session: day for session in sessions if (day := session_names.date_in_name(session))}
-    sources = [scan_days, *(rows.days for rows in tables), named]
+    named_days = {session: day for session in names if (day := session_names.date_in_name(session))}
+    sources = [scan_days, *(rows.days for rows in tables), named_days]
     # Dates in one file are compared first, then dates across files. Shifted dates never meet real ones.
-    mixed = {session: day for days in reversed(sources) for session, day in days.items()}
-    real = {session: day for session, day in mixed.items() if day[0] >= FIRST_REAL_YEAR * DAYS_A_YEAR}
-    dates = [*sources, real, {session: day for session, day in mixed.items() if session not in real}]
-    ages = [_age_readings(rows) for rows in tables]
-    exact = [any(age % 1 for age, _ in readings.values()) for readings in ages]
+    dated = {session: day for days in reversed(sources) for session, day in days.items()}
+    real = {session: day for session, day in dated.items() if day[0] >= FIRST_REAL_YEAR * DAYS_A_YEAR}
+    shifted = {session: day for session, day in dated.items() if session not in real}
+    ages = [_age_clock(rows) for rows in tables]
+    misleading = {session for session, name in names.items() if adni.is_of_later_phase(person, name)}
     clocks = [
-        *(_date_clock({name: day for name, day in days.items() if day[0] == day[1]}) for days in dates),
+        *(_date_clock(_settled(days)) for days in (*sources, real, shifted)),
         *(_elapsed_clock(rows, column) for rows in tables for column in SINCE_BASELINE),
-        *(Clock("ages", readings) for readings, fine in zip(ages, exact, strict=True) if fine),
-        named_times,
-        *(Clock(WHOLE_AGES, readings) for readings, fine in zip(ages, exact, strict=True) if not fine),
-        *session_names.order_clocks(sessions),
+        *(clock for clock in ages if clock.name != WHOLE_AGES),
+        session_names.time_clock({session: names[session] for session in names.keys() - misleading}),
+        *(clock for clock in ages if clock.name == WHOLE_AGES),
+        *session_names.order_clocks(names.keys() - misleading.intersection(dated)),
         # Dates whose day and month are not settled count where both ways of reading them agree.
-        *(Clock("unsettled dates", _date_clock(days).readings, in_years=False) for days in sources),
+        *(Clock(DATES, _date_clock(days).readings, in_years=False) for days in sources),
     ]
     return [clock for clock in clocks if len(clock.readings) > 1]
 
 
-def _age_readings(rows: Rows) -> dict[str, Reading]:
+def _settled(days: Mapping[str, Reading]) -> dict[str, Reading]:
+    return {session: day for session, day in days.items() if day[0] == day[1]}
+
+
+def _age_clock(rows: Rows) -> Clock:
     """BIDS writes all ages above 89 as 89, and some studies as 90. Such an age gives no time."""
     ages = {session: entry.age for session, entry in rows.visits.items() if entry.age}
     oldest = max((age for age, _ in ages.values()), default=0)
-    return {name: (oldest, OLDEST) if age[0] == oldest in (89, 90) else age for name, age in ages.items()}
+    may_be_capped = oldest in (89, 90)
+    if may_be_capped:
+        ages |= {session: (oldest, OLDEST) for session, (age, _) in ages.items() if age == oldest}
+    has_decimals = any(age % 1 for age, _ in ages.values())
+    return Clock("ages", ages) if has_decimals else Clock(WHOLE_AGES, ages, slack=1)
 
 
 def _date_clock(days: Mapping[str, Reading]) -> Clock:

@@ -47,6 +47,11 @@ def is_screening(session: str) -> bool:
     return bool(_SCREENING.fullmatch(_label(session)))
 
 
+def is_start(session: str) -> bool:
+    """Whether the name is that of a screening or a baseline."""
+    return is_screening(session) or years_in_name(session) == 0
+
+
 def is_later(session: str) -> bool:
     """Whether the name is a word for a follow-up."""
     return bool(_LATER.fullmatch(_label(session)))
@@ -57,13 +62,14 @@ def time_clock(names: Mapping[str, str]) -> Clock:
     times = {session: years for session, name in names.items() if (years := years_in_name(name)) is not None}
     if all(re.fullmatch(r"[md][1-9]", _label(names[session])) for session in times):
         times = {}  # On their own, m1 and m2 may as well be measurements 1 and 2.
-    return Clock(NAMES, {session: (years, years) for session, years in {**times, BASELINE: 0}.items()})
+    readings = {session: (years, years) for session, years in {**times, BASELINE: 0}.items()}
+    return Clock(NAMES, readings, slack=0.5)  # A name gives the time that was planned.
 
 
 def order_clocks(sessions: Collection[str]) -> list[Clock]:
     """Names that differ only in a number, then screening before a first visit before all others."""
     series: dict[object, dict[str, Reading]] = defaultdict(dict)
-    for session in sessions:
+    for session in sorted(sessions):
         label = _label(session)
         if label.isalpha() and _LATER.fullmatch(label):
             label += "1"  # fu comes before fu2

@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import re
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
@@ -16,6 +17,7 @@ Record = tuple[int, list[str]]
 
 _SEPARATORS = "\t,;|"
 _HEADER_WITHIN = 50
+_MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+)(\d+):[A-Z]+(\d+)"')
 
 
 def read_records(name: str, content: bytes, keys: Sequence[str]) -> list[Record]:
@@ -70,20 +72,39 @@ def _workbook_records(name: str, content: bytes, keys: Collection[str]) -> list[
         with warnings.catch_warnings(action="ignore"):  # about styles and other things that are not read
             book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
             for sheet in (sheet for sheet in book.worksheets if sheet.sheet_state == "visible"):
-                sheet.reset_dimensions()  # Some programs state too small a size.
-                rows = [[_shown(cell) for cell in row] for row in sheet.iter_rows()]
-                widest = max(map(len, rows), default=0)
-                records = [(line, row + [""] * (widest - len(row))) for line, row in enumerate(rows, 1)]
-                width, index = _header(records, keys)
+                rows = _filled_cells(sheet)
+                width, index = _header(((line, list(row.values())) for line, row in rows.items()), keys)
                 if width:
-                    return records[index:]
+                    lines = list(rows)[index:]
+                    columns = list(rows[lines[0]])
+                    return [(line, [rows[line].get(column, "") for column in columns]) for line in lines]
     except Exception as error:  # openpyxl has no error of its own for a damaged file
         raise DatasetError(f"{name} is not a readable .xlsx workbook. Save it as .xlsx or CSV.") from error
     return []
+
+
+def _filled_cells(sheet: Any) -> dict[int, dict[int, str]]:
+    """By row and column, the cells that hold something. A merged cell counts for each of its rows."""
+    from openpyxl.utils import column_index_from_string
+
+    sheet.reset_dimensions()  # Some programs state too small a size.
+    rows = {}
+    for line, cells in enumerate(sheet.iter_rows(), 1):
+        if filled := {cell.column: _shown(cell) for cell in cells if cell.value is not None}:
+            rows[line] = filled
+    # openpyxl lists merged cells only if it holds every cell in memory, the empty ones too.
+    with sheet._get_source() as source:
+        merged = _MERGED.findall(source.read())
+    for letters, top, bottom in merged:
+        column = column_index_from_string(letters.decode())
+        if text := rows.get(int(top), {}).get(column):
+            for line in filter(rows.__contains__, range(int(top), int(bottom) + 1)):
+                rows[line][column] = text
+    return rows
 
 
 def _shown(cell: Any) -> str:
     """As text. The number 7 in the format ``000`` is what the user sees: ``007``."""
     if isinstance(cell.value, int) and set(cell.number_format) == {"0"}:
         return str(cell.value).zfill(len(cell.number_format))
-    return "" if cell.value is None else str(cell.value)
+    return str(cell.value)

@@ -54,11 +54,16 @@ class Table:
         self.is_adni = adni.is_sheet(header)
         self._key_column = next(column for column in (key, *SYNONYMS[key]) if column in header)
         self._records: dict[str, list[Record]] = defaultdict(list)
+        self.unnamed_lines: list[int] = []
+        """Those of rows that hold something, but no identifier."""
         at = header.index(self._key_column)
         for line, cells in records[1:]:
             label = _cell(cells[at]) if at < len(cells) else None
-            if label and label != records[0][1][at].strip():  # A header may be repeated further down.
+            is_header_again = label == records[0][1][at].strip()
+            if label and not is_header_again:
                 self._records[identifier(key, label)].append((line, cells))
+            elif not label and any(map(_cell, cells)):
+                self.unnamed_lines.append(line)
         self._places = {column: index for index, column in enumerate(header) if column}
         self.sidecar = (adni.levels(header) if self.is_adni else {}) | sidecar
         for standard, found in self._stand_ins().items():
@@ -83,7 +88,9 @@ class Table:
     @cached_property
     def has_baseline_ages(self) -> bool:
         """ADNI repeats the baseline's age in every row. If most people's ages change, it was edited."""
-        if not self.is_adni or "session_id" in self._header or "age" not in self._places:
+        is_of_people = self._key_column not in ("session_id", *SYNONYMS["session_id"])
+        has_own_ages = adni.is_image_search(self._header) or "age_bl" in self._header
+        if not (self.is_adni and is_of_people and "age" in self._places) or has_own_ages:
             return False
         repeated = [self._column("age", records) for records in self._records.values() if len(records) > 1]
         changing = [len({values.parse_age(cell, {}) for cell in cells} - {None}) > 1 for cells in repeated]
@@ -99,18 +106,19 @@ class Table:
 
     def _stand_ins(self) -> dict[str, str]:
         header, synonyms = self._header, dict(SYNONYMS)
-        if any(len(records) > 1 for records in self._records.values()):
+        if self.is_adni or any(len(records) > 1 for records in self._records.values()):
             synonyms["session_id"] += VISIT_NAMES
         by_visit = not {"session_id", *synonyms["session_id"]}.isdisjoint(header) or any(
             map(self._varies, ("acq_time", *synonyms["acq_time"]))
         )
         # On a row that describes one visit, the baseline's value is not that visit's.
         usable = [name for name in header if not (by_visit and name.endswith(("_bl", "_sc")))]
-        return {
-            standard: found
-            for standard, names in synonyms.items()
-            if standard not in header and (found := next((name for name in names if name in usable), None))
-        }
+        stand_ins = {}
+        for standard, names in synonyms.items():
+            found = [name for name in names if name in usable]
+            if found and standard not in header:
+                stand_ins[standard] = found[0]
+        return stand_ins
 
     def _column(self, column: str, records: Iterable[Record] | None = None) -> set[str]:
         """The different values, in ``records`` or in the whole table."""
@@ -143,27 +151,35 @@ class Table:
             raise DatasetError(f"{self.name}, line {line}: {len(cells)} cells under {width} columns. {fix}.")
         row = {name: _cell(cells[at]) for name, at in self._places.items()}
         row = {name: None if cell in missing else cell for name, cell in row.items()}
-        if "viscode" in row and "session_id" not in self._header:  # VISCODE2 is often left empty
-            row["session_id"] = row["session_id"] or row["viscode"]
-        entry = Entry(line, (label := row.get("session_id")) and identifier("session_id", label))
+        for name, columns in adni.FALLBACKS.items() if self.is_adni else ():
+            for column in columns:
+                if not row.get(name) and (cell := row.get(column)):
+                    row[name] = values.level(cell, self.sidecar.get(column, {}))
+        session = row.get("session_id")
+        entry = Entry(line, identifier("session_id", session) if session else None)
         for name, cell in row.items():
             if name not in PREFIXES:
-                entry.cells[name] = cell and self._decoded(name, cell, entry)
+                entry.cells[name] = self._decoded(name, cell, entry) if cell else None
         return entry
 
     def _decoded(self, name: str, cell: str, entry: Entry) -> str | None:
+        """The cell in its standard form. If it has none, ``entry`` is told why."""
         description = self.sidecar.get(name, {})
-        decoded: str | None
         if name == "acq_time":
             entry.day = values.parse_date(cell, None if cell[:4].isdigit() else self._day_first)
-            decoded, fault = entry.day and cell, "is not a date; write it as YYYY-MM-DD"
+            decoded = cell if entry.day else None
+            fault = "is not a date; write it as YYYY-MM-DD"
         elif name == "age":
             entry.age = values.parse_age(cell, description)
-            decoded, fault = entry.age and f"{entry.age[0]:g}", "is not one possible age"
+            decoded = f"{entry.age[0]:g}" if entry.age else None
+            fault = "is not one possible age"
         elif name == "sex":
-            decoded, fault = values.parse_sex(cell, description), "is not M or F; explain codes under Levels"
+            decoded = values.parse_sex(cell, description)
+            fault = "is not M or F; explain codes under Levels"
         elif name == "diagnosis" and values.parse_number(cell) is not None:
             return values.level(cell, description)
+        elif name == "field_strength" and (tesla := values.parse_tesla(cell)):
+            return f"{tesla:g}"
         elif is_code(name) or not re.search(r"\d", cell):
             return cell
         else:
@@ -177,7 +193,8 @@ class Table:
         if values.could_be_thousands(cell) and self._places[name] in self._places_with_commas:
             if name not in self._marks:
                 self._marks[name] = values.number_marks(self._column(name))
-            mark, (decimal, thousands) = "," if "," in cell else ".", self._marks[name]
+            decimal, thousands = self._marks[name]
+            mark = "," if "," in cell else "."
             whole, fraction = cell.replace(mark, ""), cell.replace(",", ".")
             if thousands == {mark} and mark not in decimal:
                 cell = whole

@@ -64,15 +64,21 @@ def parse_age(text: str | None, description: dict[str, Any]) -> tuple[float, flo
         raise DatasetError(
             f"The Units of age, '{description['Units']}', must be years, months, weeks or days."
         )
-    found = _AGE.fullmatch(plain(text).casefold())
-    number = found and parse_number(found["number"].replace(",", "."))
-    if not found or not number or (units := found["unit"] or units) not in _UNITS_A_YEAR:
+    if not (found := _AGE.fullmatch(plain(text).casefold())):
         return None
-    years, capped = number / _UNITS_A_YEAR[units], found["over"] or found["plus"]
+    number, units = parse_number(found["number"].replace(",", ".")), found["unit"] or units
+    if not number or units not in _UNITS_A_YEAR:
+        return None
+    years, is_capped = number / _UNITS_A_YEAR[units], found["over"] or found["plus"]
     # Data are made anonymous by capping the oldest ages. "65+" is a range like any other.
-    if years > OLDEST or (capped and years < 85):
+    if years > OLDEST or (is_capped and years < 85):
         return None
-    return years, OLDEST if capped else years
+    return years, OLDEST if is_capped else years
+
+
+def parse_tesla(text: str) -> float | None:
+    """A field strength, as in ``1.5``, ``3T`` or ``3 Tesla MRI``."""
+    return parse_number(text.casefold().partition("t")[0].strip())
 
 
 def day_comes_first(cells: Iterable[str]) -> bool | None:

@@ -29,7 +29,8 @@ def check_own_files(settings: Settings) -> None:
     if settings.atlases:
         from adflow.anatomy.atlas import check_atlases  # It loads nibabel, which slows a rerun.
 
-        check_atlases(settings.atlases)
+        for notice in check_atlases(settings.atlases):
+            print(notice)
     if settings.masks_dir:
         _check_masks(settings, settings.masks_dir)
 

@@ -13,10 +13,10 @@ import numpy as np
 from adflow.bids.names import Scan, counted
 from adflow.bids.provenance import read_provenance
 from adflow.bids.results import mixed_methods
-from adflow.cohort import conversion
 from adflow.cohort.columns import is_code
 from adflow.cohort.conditions import Condition, class_of, controls_first
 from adflow.cohort.confounds import confounds
+from adflow.cohort.conversion import Outcome, UnknownOutcomeError, outcome
 from adflow.cohort.labels import ADULT, Labels, demographics, publishable_age
 from adflow.cohort.matching import match_groups
 from adflow.cohort.scans import check_columns, first_of_each_person, scan_rows
@@ -213,9 +213,10 @@ def _labelled(
                 members.append(Member(scan, source.person_key(scan), label, cells))
             continue
         if recipe.cohort.conversion:
-            label = _conversion(table, scan, label, recipe.cohort)
-            if label not in (conversion.STABLE, conversion.CONVERTED):
-                left_out[label].append(scan.name)
+            try:
+                label = _conversion(table, scan, label, recipe.cohort).value
+            except UnknownOutcomeError as reason:
+                left_out[str(reason)].append(scan.name)
                 continue
         spelling = next((known for known in spellings if same_value(known, label)), None)
         if not spelling:
@@ -237,15 +238,15 @@ def _check_table(table: Labels, recipe: Recipe, columns: Sequence[str]) -> None:
         raise DatasetError(f"The column '{label_column}' holds codes, so it cannot be a --target.")
 
 
-def _conversion(table: Labels, scan: Scan, label: str, spec: CohortSpec) -> str:
-    """The class that the person's later visits give a scan with this label, or why they give none."""
+def _conversion(table: Labels, scan: Scan, label: str, spec: CohortSpec) -> Outcome:
+    """The class that the person's later visits give a scan with this label."""
     assert spec.conversion and spec.within_months
     column, (start, end) = column_key(spec.label_column), spec.conversion
     if not same_value(label, start):
-        return f"not {start} at the scan"
+        raise UnknownOutcomeError(f"not {start} at the scan")
     cells = ((years, row.get(column)) for years, row in table.history(scan, column))
     visits = [(years, class_of(cell, spec.merge, spec.conversion)) for years, cell in cells if cell]
-    return conversion.outcome(visits, start, end, spec.within_months)
+    return outcome(visits, start, end, spec.within_months)
 
 
 def _in_one_group(members: Sequence[Member], column: str, left_out: LeftOut) -> list[Member]:

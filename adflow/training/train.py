@@ -14,7 +14,7 @@ from safetensors.torch import save
 from adflow.cohort.columns import column_key
 from adflow.cohort.conditions import Condition
 from adflow.cohort.confounds import confound_warning
-from adflow.cohort.conversion import CONVERTED, STABLE
+from adflow.cohort.conversion import Outcome
 from adflow.errors import DatasetError, ModelError
 from adflow.files import atomic, file_digest, write_json
 from adflow.imaging.sampling import resolve_device
@@ -76,7 +76,7 @@ def plan_study(
     if network_code:
         recipe = _with_own_network(recipe, network_code, weights)
     if recipe.cohort.conversion and not fixed_classes:
-        recipe, fixed_classes = change_recipe(recipe, {"cohort.classes": (STABLE, CONVERTED)}), True
+        recipe, fixed_classes = change_recipe(recipe, {"cohort.classes": tuple(map(str, Outcome))}), True
     if start_from:  # A trained model keeps its own kind of maps.
         modulated = read_model(resolve_model(start_from)).recipe.input.modulated
         recipe = change_recipe(recipe, {"input.modulated": modulated})

@@ -8,7 +8,8 @@ from adflow.anatomy.change.outputs import change_maps, change_table, flag_scans,
 from adflow.bids.raw import scan_of
 from adflow.engines.registry import ENGINES
 from adflow.interfaces.step import node
-from adflow.study.flags import scanner_flags
+from adflow.study.flags import read_flags
+from adflow.study.ratings import read_result
 from adflow.study.times import read_times
 from adflow.workflows.base import DescribedWorkflow, same
 from adflow.workflows.settings import PersonJob, Settings
@@ -34,7 +35,8 @@ def init_change_wf(*, settings: Settings, job: PersonJob, name: str = "change") 
     space = ENGINES[settings.engine].space
     place: dict[str, Any] = {"bids_dir": settings.bids_dir, "out_dir": settings.out_dir, "sources": sources}
     register = node(register_scans, "change", space=space, **place)
-    scanners = scanner_flags(settings.bids_dir, settings.labels, sources)
+    results = [read_result(settings.out_dir, scan_of(source)) for source in sources]
+    scanners = [flag.value for flag in read_flags(settings.bids_dir, settings.labels, results)]
     flags = node(flag_scans, "flags", bids_dir=settings.bids_dir, sources=sources, scanners=scanners)
     table = node(change_table, "files", times=times, **place)
     maps = node(change_maps, "files", sources=sources, times=times, space=space)

@@ -17,7 +17,7 @@ from adflow.models.age import told_to_model
 from adflow.models.folder import BUNDLED, fingerprint, read_model, resolve_model
 from adflow.stats.norms.file import read_norms
 from adflow.stats.norms.people import person_in, read_row
-from adflow.study.flags import scanner_flags
+from adflow.study.flags import read_flags
 from adflow.study.ratings import read_ratings, read_result
 from adflow.study.times import can_compare, read_times
 from adflow.workflows.settings import Job, PersonJob, Settings
@@ -79,10 +79,11 @@ def _atlases(settings: Settings, job: Job) -> tuple[object, ...] | None:
 
 def _times_and_scanners(settings: Settings, job: PersonJob) -> tuple[object, ...] | None:
     scans = [scan_of(source) for source in job.sources]
-    if len(scans) < 2 or not can_compare([read_result(settings.out_dir, scan) for scan in scans]):
+    results = [read_result(settings.out_dir, scan) for scan in scans] if len(scans) > 1 else []
+    if not can_compare(results):
         return None
     times = read_times(settings.bids_dir, settings.labels, scans)
-    return times, scanner_flags(settings.bids_dir, settings.labels, job.sources)
+    return times, [flag.name for flag in read_flags(settings.bids_dir, settings.labels, results)]
 
 
 STAGES = (

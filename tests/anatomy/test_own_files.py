@@ -75,6 +75,28 @@ def test_derivatives_in_another_space_are_registered_for_the_atlas(finished, tmp
     assert dice(labels.data == LEFT, finished.image(names.REGIONS).data == 99) > 0.7
 
 
+@pytest.mark.parametrize("name", ["Right-Hippocampus", "Hippocampus_R", "HIP-head-l-rh", "RightHippocampus"])
+def test_an_atlas_with_its_sides_swapped_is_refused(tmp_path, name):
+    file = write_atlas(tmp_path)
+    (tmp_path / "my_atlas.tsv").write_text(f"index\tname\n1\tRest\n{LEFT}\t{name}\n")
+    with pytest.raises(DatasetError, match=rf"other side than their name says: 1 \({name}\)"):
+        read_atlas(file)
+
+
+def test_templateflows_names_are_understood_and_an_absent_region_is_named(tmp_path):
+    for name in ("tpl-MNI152NLin6Asym_atlas-HO_dseg", "Schaefer_order_FSLMNI152_1mm"):
+        with pytest.raises(DatasetError, match=r"says that it is in \w*MNI152\w* space"):
+            read_atlas(write_atlas(tmp_path, name))
+    file = write_atlas(tmp_path, f"tpl-{names.MNI}_res-01_atlas-HO_dseg")
+    table = file.with_name(file.name.replace(".nii.gz", ".tsv"))
+    table.unlink()
+    rows = f"index\tname\n0\tBackground\n1\tRest\n2\tPineal\n{LEFT}\tLH_Hippocampus\n"
+    table.with_name(table.name.replace("_res-01", "")).write_text(rows)
+    assert read_atlas(file).regions == {1: "Rest", LEFT: "LH_Hippocampus"}
+    (notice,) = check_atlases((file,))
+    assert "no voxel" in notice and "1 (Pineal)" in notice
+
+
 def test_an_atlas_that_cannot_be_right_is_refused(tmp_path):
     fractions = save_image(template.load_brain(), tmp_path / "fractions.nii")
     unnamed = write_atlas(tmp_path, "unnamed")

@@ -76,6 +76,54 @@ def test_codes_of_later_phases_are_not_times_since_baseline(tmp_path):
     assert [diagnosis for _, diagnosis in findings(labels, scans)] == ["CN", None, "MCI", "AD"]
 
 
+def test_each_phase_has_its_own_column_of_diagnoses(tmp_path):
+    rows = [f"ADNI1,901,m0{code},{code},,-4" for code in (1, 2, 3)]
+    rows += [f"ADNI2,901,m1{code},,{code},-4" for code in range(1, 10)]
+    rows += [f"ADNI3,901,m2{code},,,{code}" for code in (1, 2, 3)]
+    scans = scanned(tmp_path, "ADNI002S0901", *(row.split(",")[2] for row in rows))
+    labels = read(tmp_path, "\n".join(["Phase,RID,VISCODE2,DXCURREN,DXCHANGE,DIAGNOSIS", *rows]), scans)
+    expected = "CN MCI AD  CN MCI AD MCI AD AD CN MCI CN  CN MCI AD"
+    assert [diagnosis for _, diagnosis in findings(labels, scans)] == expected.split()
+
+
+def test_a_code_that_comes_again_is_told_apart_by_the_scans_date(tmp_path):
+    sheet = (
+        "PTID,VISCODE,EXAMDATE,DXCURREN,MMSE\n002_S_0901,sc,2005-01-01,1,28\n002_S_0901,sc,2007-01-01,2,28\n"
+    )
+    scans = scanned(tmp_path, "ADNI002S0901", "M000")
+    labels = read(tmp_path, sheet, scans)
+    assert (labels.row(scans[0])["diagnosis"], labels.row(scans[0])["mmse"]) == (None, "28")
+    assert any("diagnosis taken as missing" in line and "no date" in line for line in labels.warnings())
+    scanned(tmp_path, "ADNI002S0901", "M000", dates=["2007-01-20"])
+    assert findings(read(tmp_path, sheet, scans), scans) == [(None, "MCI")]
+
+
+@pytest.mark.parametrize("last", ["M144", "y1"])
+def test_the_image_search_has_a_row_an_image(tmp_path, last):
+    sheet = """\
+"Image Data ID","Subject","Group","Sex","Age","Visit","Modality","Description","Type","Acq Date","Format"
+"I1","002_S_0901","CN","F","70","sc","MRI","MPRAGE","Original","1/14/2006","DCM"
+"I2","002_S_0901","CN","F","70","sc","MRI","MPRAGE Repeat","Original","1/14/2006","DCM"
+"I3","002_S_0901","CN","F","71","sc","MRI","MPRAGE","Original","2/01/2006","DCM"
+"I4","002_S_0901","CN","F","82","y1","MRI","MPRAGE","Original","1/20/2018","DCM"
+"I5","002_S_0901","CN","F","82","y1","MRI","MPRAGE_ND","Original","1/20/2018","DCM"
+"""
+    scans = scanned(tmp_path, "ADNI002S0901", "M000", "M012", last, dates=[None, None, "2018-01-20"])
+    labels = read(tmp_path, sheet, scans)
+    assert [age for age, _ in findings(labels, scans)] == [70, 71, 82]
+    assert [labels.row(scan).get("group") for scan in scans] == ["CN", None, "CN"]
+    assert course(labels.timeline(scans[::2])) == [("M000", 0), (last, 12)]
+    assert not [line for line in labels.warnings() if "missing" in line or "disagree" in line]
+
+
+@pytest.mark.parametrize("header", ["PTID,VISCODE,session_id", "participant_id,old,session_id"])
+def test_a_column_of_sessions_does_not_change_what_age_means(tmp_path, header):
+    rows = "002_S_0901,bl,ses-M000,2006-01-01,1,70\n002_S_0901,m60,ses-M060,2011-01-01,1,70\n"
+    scans = scanned(tmp_path, "ADNI002S0901", "M000", "M060")
+    labels = read(tmp_path, f"{header},EXAMDATE,PTGENDER,AGE\n{rows}", scans)
+    assert findings(labels, scans) == [(70, None), (75, None)]
+
+
 def test_a_sheet_that_has_only_the_roster_number(tmp_path):
     scans = scanned(tmp_path, "ADNI002S0901", "M000", "M012")
     labels = read(tmp_path, "RID,VISCODE,PTGENDER,MMSCORE\n901,sc,2,28\n901,m12,-4,25\n", scans)
@@ -104,10 +152,15 @@ def test_clinicas_adni(tmp_path):
     write(tmp_path, "sub-ADNI002S0901/sub-ADNI002S0901_sessions.tsv", visits)
     scans = scanned(tmp_path, "ADNI002S0901", "M000", "M006")
     name = "sub-ADNI002S0901/ses-M000/sub-ADNI002S0901_ses-M000_scans.tsv"
-    write(tmp_path, name, f"filename | scan_id | mri_field\nanat/{scans[0].name}_T1w.nii.gz\n")
+    write(
+        tmp_path,
+        name,
+        f"filename | scan_id | mri_field\npet/x.nii\nanat/{scans[0].name}_T1w.nii.gz | 7 | 3.0\n",
+    )
     labels = Labels(tmp_path, scans)
     assert findings(labels, scans) == [(71.2, "MCI"), (71.7, None)]
     assert ([labels.row(scan)["cdr"] for scan in scans], labels.warnings()) == (["0.5", None], [])
+    assert [labels.row(scan).get("field_strength") for scan in scans] == ["3", None]
 
 
 @pytest.mark.parametrize(("second", "years"), [("10/02/2011", 1.5), ("12/20/2011", 1.8), ("-4", 1.5)])

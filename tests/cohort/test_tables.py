@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import tracemalloc
 from datetime import datetime
 
 import openpyxl
@@ -50,6 +51,29 @@ def test_a_workbook(tmp_path):
     labels = Labels(tmp_path / "t.xlsx", scans)
     assert findings(labels, scans) == [(74.5, "MCI"), (75.5, None)]
     assert course(labels.timeline(scans)) == [("z", 0), ("a", 1)]
+
+
+def test_a_workbook_with_merged_cells_and_formatting_far_away(tmp_path):
+    book = openpyxl.Workbook()
+    sheet = book.active
+    for row in (["Subject"], ["Subject", "Session", "DX"], [7, 1, "CN"], [None, 2, "AD"], [None, 3, "AD"]):
+        sheet.append(row)
+    for cells in ("A1:F1", "A3:A4"):
+        sheet.merge_cells(cells)
+    sheet["XFD20000"].number_format = sheet["XFD3"].number_format = "0.0"
+    book.save(tmp_path / "t.xlsx")
+    scans = [Scan("sub-7_ses-1"), Scan("sub-7_ses-2")]
+    tracemalloc.start()
+    labels = Labels(tmp_path / "t.xlsx", scans)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert findings(labels, scans) == [(None, "CN"), (None, "AD")] and peak < 50e6
+    assert labels.warnings() == ["Rows of t.xlsx without an identifier, not used: 1 (line 5)."]
+
+
+def test_a_field_strength_is_a_number(tmp_path):
+    cells = ["3 Tesla MRI", "1.5 Tesla MRI", "3T", "3,0", ""]
+    assert column(tmp_path, "field_strength", cells)[0] == ["3", "1.5", "3", "3", None]
 
 
 @pytest.mark.parametrize(

@@ -103,21 +103,48 @@ def test_an_unknown_order_gives_nothing_and_says_what_would_settle_it(root, name
     assert timeline.advice in labels.warnings()[0]
 
 
-def test_dates_in_scans_tsv_win_over_names(root):
+def test_dates_in_scans_tsv_win_over_names_but_give_a_rate_only_if_ages_agree(root):
     scans = scanned(root, "1", "2", "1", dates=["2010-01-14T09:30:00", "2011-07-14T16:00:00.5Z"])
     labels = Labels(root, scans)
-    assert (course(labels.timeline(scans)), labels.timeline(scans).timed_by) == (
-        [("2", 0), ("1", 1.5)],
-        "dates",
-    )
+    assert course(labels.timeline(scans)) == [("2", 0), ("1", None)]
+    assert "ses-2 and ses-1 are taken in that order, but the session names" in labels.warnings()[0]
     assert findings(labels, scans) == [BASELINE, (71.5, None)]
+    labels, scans = sessions(root, "age", **{"2": 70, "1": 72})
+    timeline = labels.timeline(scans)
+    assert (course(timeline), timeline.timed_by, labels.warnings()) == ([("2", 0), ("1", 1.5)], "dates", [])
 
 
-def test_a_date_that_contradicts_the_names_is_pointed_out(root):
-    scans = scanned(root, "1", "M000", "M012", dates=["2010-01-01", "2001-01-05"])
+@pytest.mark.parametrize(
+    ("visits", "words"),
+    [
+        (
+            {"M000": "2001-01-01 | ", "M024": "2012-01-01 | "},
+            "11.0 years apart by the dates, but 2.0 by the s",
+        ),
+        ({"M000": "2010-01-01 | ", "M012": "2001-01-01 | "}, "but in the other order by the session names"),
+        ({"M000": "2010-01-01 | ", "M012": "2012-01-20 | "}, "but 1.0 by the session names"),
+        ({"a": "2001-01-01 | 70", "b": "2012-01-01 | 72"}, "but 2.0 by the ages in whole years"),
+        ({"M000": " | 70.2", "M024": " | 77.2"}, "7.0 years apart by the ages, but 2.0"),
+        ({"1": "2010-01-01 | ", "2": "9999-12-31 | "}, "over 50 years apart by the dates"),
+        ({"1": "9999-12-31 | ", "2": "2012-01-01 | "}, "over 50 years apart by the dates"),
+        ({"M000": "2010-01-01 | ", "M012": "2011-01-01 | ", "M024": "2021-01-01 | "}, "and ses-M024 are 11"),
+    ],
+)
+def test_a_mistyped_date_or_age_gives_no_time_and_is_named(root, visits, words):
+    labels, scans = sessions(root, "acq_time | age", **visits)
+    timeline = labels.timeline(labels.orderable(scans))
+    assert [visit.years for visit in timeline.visits] == [0] + [None] * (len(scans) - 1)
+    assert words in timeline.advice and timeline.advice in labels.warnings()[0]
+    assert labels.row(scans[-1]).get("diagnosis") is None
+    assert labels.row(scans[-1])["age"] in (None, "72", "77.2")
+
+
+def test_late_visits_and_a_fault_in_a_visit_without_a_scan_cost_no_rate(root):
+    rows = "M000 | 2010-01-01 | 70\nM012 | 2001-01-01 | 71\nM024 | 2012-08-01 | 72\nM120 | 2021-03-01 | 81\n"
+    write(root, "sub-1/sub-1_sessions.tsv", f"session_id | acq_time | age\n{rows}")
+    scans = scanned(root, "1", "M000", "M024", "M120")
     labels = Labels(root, scans)
-    assert "ses-M012 and ses-M000 are taken in that order, but the session names" in labels.warnings()[0]
-    assert labels.timeline(scans).advice in labels.warnings()[0]
+    assert course(labels.timeline(scans)) == [("M000", 0), ("M024", 2.6), ("M120", 11.2)]
 
 
 @pytest.mark.parametrize("cap", [89, 90])
@@ -267,7 +294,12 @@ def test_history_has_the_visits_without_a_scan(root):
     )
     (scan,) = scanned(root, "1", "M012")
     history = Labels(root, [scan]).history(scan)
-    assert [(years, row["diagnosis"]) for years, row in history] == [(-1, "CN"), (0, "MCI"), (2, "AD")]
+    assert [(years, row["diagnosis"]) for years, row in history] == [
+        (-1, "CN"),
+        (0, "MCI"),
+        (2, "AD"),
+        (None, "CN"),
+    ]
 
 
 @st.composite
@@ -317,8 +349,8 @@ readings = st.dictionaries(st.sampled_from("abcde"), st.integers(0, 4).map(lambd
     st.lists(readings.map(lambda read: Clock("ages", read)), min_size=1, max_size=3), st.permutations("abcde")
 )
 def test_clocks_that_contradict_each_other_still_give_one_order(clocks, names):
-    order = Chronology(names, clocks)
-    assert order.sessions == Chronology("abcde", clocks).sessions
+    order = Chronology("sub-1", names, clocks)
+    assert order.sessions == Chronology("sub-1", "abcde", clocks).sessions
     for first, second in itertools.combinations(order.sessions, 2):
         assert not order.before(second, first)
     for first, second, third in itertools.permutations(names, 3):

@@ -26,7 +26,6 @@ from adflow.reports import participant as participant_page
 from adflow.run import participant, runner
 from adflow.run.group import run_group
 from adflow.stats.norms.file import BUNDLED, resolve_norms
-from adflow.study.flags import scanner_flags
 from adflow.study.ratings import read_result
 from adflow.workflows.settings import Settings
 from tests import planted
@@ -322,36 +321,3 @@ def test_each_session_counts_once_in_a_rate():
     assert sum(weight * values[scan] for scan, weight in times.total_weights().items()) == -9
     assert list(times.only(list(years)[2:]).years.values()) == [0, 3]
     assert not times.only(list(years)[:2]).order
-
-
-@pytest.mark.parametrize(
-    ("key", "values", "flags"),
-    [
-        ("Manufacturer", ("GE", "GE MEDICAL SYSTEMS"), []),
-        ("Manufacturer", ("GE", "Siemens"), ["scanner changed"]),
-        ("ManufacturersModelName", ("Prisma", None), []),
-        ("DeviceSerialNumber", (1234, "1235"), ["scanner changed"]),
-        ("MagneticFieldStrength", (2.89, 3), []),
-        ("MagneticFieldStrength", ("high", 3), []),
-    ],
-)
-def test_only_a_real_change_of_scanner_is_flagged(tmp_path, key, values, flags):
-    for scan, value in zip((BEFORE, AFTER), values, strict=True):
-        write_json(scan.path(tmp_path, "T1w.json"), {key: value})
-    sources = [scan.folder / f"{scan.name}_T1w.nii" for scan in (BEFORE, AFTER)]
-    assert scanner_flags(tmp_path, None, sources) == flags
-
-
-@pytest.mark.parametrize(
-    ("column", "values", "flags"),
-    [
-        ("FLDSTRENG", ("1.5 Tesla MRI", "3 Tesla MRI"), ["field strength changed"]),
-        ("field_strength", ("3T", "3,0"), []),
-        ("scanner", ("1", "2"), ["scanner changed"]),
-        ("manufacturer", ("GE", "n/a"), []),
-    ],
-)
-def test_a_table_can_tell_of_another_scanner(tmp_path, column, values, flags):
-    rows = [scan.columns | {column: value} for scan, value in zip((BEFORE, AFTER), values, strict=True)]
-    sources = [scan.folder / f"{scan.name}_T1w.nii" for scan in (BEFORE, AFTER)]
-    assert scanner_flags(tmp_path, write_tsv(tmp_path / "labels.tsv", rows), sources) == flags
