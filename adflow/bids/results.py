@@ -15,7 +15,6 @@ from adflow.bids.names import Person, Scan
 from adflow.bids.provenance import Provenance, read_provenance
 from adflow.bids.tsv import MISSING, read_tsv
 from adflow.data.regions import REGIONS_OF, measure_name
-from adflow.errors import DatasetError
 
 ERROR, NOT_RUN = "error", "missing"
 VERDICTS = (ERROR, NOT_RUN, "fail", "warn", "pass")
@@ -87,7 +86,7 @@ class Result:
     def volume(self, name: str) -> float | None:
         """In ml, by a measure's name (``left_hippocampus``, ``temporal_lobe``, ``brain``) or in words.
 
-        It is None if the scan lacks the volume. A name that no volume has is an error.
+        It is None if the scan has no such volume.
         """
         key = measure_name(name)
         if key in _COLUMNS_OF:
@@ -95,7 +94,7 @@ class Result:
         elif key in REGIONS_OF:
             parts = [self.regions.get(region) for region in REGIONS_OF[key]]
         else:
-            raise DatasetError(f"No volume has the name '{name}'. An example is left_hippocampus.")
+            parts = [self.regions.get(name)]
         return None if None in parts else sum(filter(None, parts), 0.0)
 
     def share(self, name: str) -> float | None:
