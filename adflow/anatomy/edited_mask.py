@@ -5,7 +5,8 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 
-from adflow.captions import Caption
+from adflow.anatomy.mask import extract_brain
+from adflow.anatomy.pose import Pose
 from adflow.errors import ScanError
 from adflow.imaging.image import Image, bounding_box
 from adflow.imaging.resample import resample
@@ -16,7 +17,11 @@ _TOLERANCE_MM = 1.5
 """Between the corners of two grids of one scan, such as its own and adflow's 1 mm one."""
 
 
-@Caption("Brain extraction", "a mask edited by hand", "brain mask")
+def brain_mask(head: Image, pose: Pose, mask: Path | None = None, device: str = "cpu") -> Image:
+    """The brain inside the user's mask if there is one, and otherwise inside adflow's own."""
+    return edited_brain(head, mask) if mask else extract_brain(head, pose, device)
+
+
 def edited_brain(head: Image, mask_file: Path) -> Image:
     """Like ``extract_brain``. The mask may be on the raw scan's grid, with its axes in any order."""
     try:

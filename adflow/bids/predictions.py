@@ -1,5 +1,6 @@
 """A scan's table of predictions. A model is known by its digest, since two may have one name."""
 
+import shutil
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -12,7 +13,7 @@ from adflow.bids.provenance import Provenance
 from adflow.bids.publish import sidecar
 from adflow.bids.raw import scan_of
 from adflow.bids.tsv import MISSING, describe_columns, read_tsv, write_tsv
-from adflow.files import digest, read_json, write_json
+from adflow.files import atomic, digest, read_json, write_json
 
 DIGEST = "model_digest"
 _IDENTIFYING = ("Classes", "Threshold", "TrainedOn", "People", "Performance")
@@ -47,6 +48,24 @@ def publish_predictions(
     made = replace(made, methods=model_paragraphs(about))
     write_json(file, sidecar(names.PREDICTIONS, [source], made) | {"Models": about} | describe_columns(table))
     return table
+
+
+def replace_saliency(
+    folder: Path, scan: Scan, maps: Sequence[Path], suffixes: Sequence[str], inputs: Sequence[str]
+) -> None:
+    """Publish a model's new ``maps`` under these suffixes, or remove its old ones if there are none.
+
+    ``inputs`` are the suffixes of the images that the model read.
+    """
+    sources = [f"bids::{scan.path(Path(), suffix).as_posix()}" for suffix in inputs]
+    for suffix in suffixes:
+        scan.path(folder, suffix).unlink(missing_ok=True)
+        scan.path(folder, names.sidecar(suffix)).unlink(missing_ok=True)
+    for file, suffix in zip(maps, suffixes, strict=False):
+        with atomic(scan.path(folder, suffix)) as partial:
+            shutil.copyfile(file, partial)
+        about = read_json(file.with_name(names.sidecar(file.name)))
+        write_json(scan.path(folder, names.sidecar(suffix)), about | {"Sources": sources})
 
 
 def described_models(out_dir: Path, scan: Scan) -> dict[str, Any]:

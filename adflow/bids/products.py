@@ -222,6 +222,12 @@ def product_of(suffix: str) -> Product:
     return max(found, key=lambda product: len(product.pattern.replace("*", "")))
 
 
+def port_of(suffix: str) -> str:
+    """The name under which workflows pass an image on. One that adflow does not make is named as its file."""
+    ports = (product.port for product in PRODUCTS if product.port and fnmatchcase(suffix, product.pattern))
+    return next(ports, suffix.split(".")[0].replace("-", "_"))
+
+
 def template_reference(space: str) -> dict[str, str]:
     """The sidecar's field that names the template of a space. BIDS knows SPM's by the name of its space."""
     return {"SpatialReference": _TEMPLATE_URL} if space.startswith("MNI") else {}

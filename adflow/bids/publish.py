@@ -17,7 +17,16 @@ from typing import Any
 from adflow.bids import names
 from adflow.bids.derivatives import error_note
 from adflow.bids.names import Scan, Unit
-from adflow.bids.products import IMAGES, PRODUCTS, belongs_to, product_of, stage_tables, template_reference
+from adflow.bids.products import (
+    CLASSIFICATION,
+    IMAGES,
+    NORMS,
+    PRODUCTS,
+    belongs_to,
+    product_of,
+    stage_tables,
+    template_reference,
+)
 from adflow.bids.provenance import Provenance
 from adflow.bids.results import withholds_images
 from adflow.bids.tsv import describe_columns, read_tsv
@@ -42,7 +51,7 @@ def publish(
     removed first and appears last. So if that table exists, the stage is finished.
     """
     by_suffix, table = {file.name: file for file in files}, stage_tables()[stage]
-    withheld = isinstance(unit, Scan) and _is_withheld(by_suffix.get(names.QC, unit.path(out_dir, names.QC)))
+    withheld = _is_withheld(unit, stage, by_suffix.get(names.QC, unit.path(out_dir, names.QC)))
     fields = dict(fields or {})
     for suffix in [suffix for suffix in by_suffix if suffix.endswith(".nii.gz")]:
         if file := by_suffix.pop(names.sidecar(suffix), None):
@@ -107,7 +116,7 @@ def retract(out_dir: Path, unit: Unit, stage: str) -> None:
 def is_complete(out_dir: Path, unit: Unit, stage: str, made: Provenance, space: str) -> bool:
     """Whether nothing that the stage published has been deleted or cut short."""
     try:
-        withheld = isinstance(unit, Scan) and _is_withheld(unit.path(out_dir, names.QC))
+        withheld = _is_withheld(unit, stage, unit.path(out_dir, names.QC))
         present = {file.name for file in (out_dir / unit.folder).iterdir()}
         for product in PRODUCTS:
             is_due = product.stage == stage and product.since <= made.revision and not product.optional
@@ -121,8 +130,10 @@ def is_complete(out_dir: Path, unit: Unit, stage: str, made: Provenance, space: 
         return False
 
 
-def _is_withheld(qc_table: Path) -> bool:
-    return withholds_images(read_tsv(qc_table)[0])
+def _is_withheld(unit: Unit, stage: str, qc_table: Path) -> bool:
+    """Whether the stage's images must be held back. Z-scores and predictions may lie apart from the table."""
+    can_show_face = isinstance(unit, Scan) and stage not in (NORMS, CLASSIFICATION)
+    return can_show_face and withholds_images(read_tsv(qc_table)[0])
 
 
 def is_whole(path: Path) -> bool:

@@ -4,7 +4,7 @@ import csv
 import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -110,7 +110,7 @@ def read_stored_result(out_dir: Path, scan: Scan, bids_dir: Path | None = None) 
 
     Given the raw dataset, it is also an error if the scan there has been replaced or removed.
     """
-    note, predictions = error_note(out_dir, scan), scan.path(out_dir, names.PREDICTIONS)
+    note = error_note(out_dir, scan)
     try:
         if note.exists():
             return Result(scan, ERROR, note.read_text(encoding="utf-8").strip())
@@ -118,28 +118,38 @@ def read_stored_result(out_dir: Path, scan: Scan, bids_dir: Path | None = None) 
             return Result(scan, NOT_RUN, "not processed, or interrupted")
         if bids_dir and (cause := why_outdated(out_dir, scan, bids_dir)):
             return Result(scan, ERROR, cause)
-        (qc,) = read_tsv(scan.path(out_dir, names.QC))
-        withheld = withholds_images(qc)
-        verdict, reasons = VERDICTS[VERDICTS.index(qc.pop("verdict"))], qc.pop("reasons")
-        qc.pop(names.IMAGES_WITHHELD, None)
-        regions = read_tsv(scan.path(out_dir, names.REGION_VOLUMES))
-        return Result(
-            scan,
-            verdict,
-            "" if reasons == MISSING else reasons,
-            {name: None if cell == MISSING else float(cell) for name, cell in qc.items()},
-            {sys.intern(row["name"]): float(row["volume_ml"]) for row in regions},
-            [_checked(row) for row in read_tsv(predictions)] if predictions.exists() else [],
-            withheld,
-            read_provenance(out_dir, scan),
-            thickness={
-                sys.intern(row["name"]): float(row[THICKNESS])
-                for row in regions
-                if row.get(THICKNESS, MISSING) != MISSING
-            },
+        result = result_in_tables(scan, *(scan.path(out_dir, s) for s in (names.QC, names.REGION_VOLUMES)))
+        return replace(
+            result, predictions=stored_predictions(out_dir, scan), made=read_provenance(out_dir, scan)
         )
     except (OSError, ValueError, LookupError, TypeError, AttributeError, csv.Error):
         return Result(scan, ERROR, "one of its tables is missing or damaged; process it with --overwrite")
+
+
+def result_in_tables(scan: Scan, qc_table: Path, regions_table: Path) -> Result:
+    """What these two tables say, wherever they lie."""
+    (qc,), regions = read_tsv(qc_table), read_tsv(regions_table)
+    withheld = withholds_images(qc)
+    verdict, reasons = VERDICTS[VERDICTS.index(qc.pop("verdict"))], qc.pop("reasons")
+    qc.pop(names.IMAGES_WITHHELD, None)
+    return Result(
+        scan,
+        verdict,
+        "" if reasons == MISSING else reasons,
+        {name: None if cell == MISSING else float(cell) for name, cell in qc.items()},
+        {sys.intern(row["name"]): float(row["volume_ml"]) for row in regions},
+        images_withheld=withheld,
+        thickness={
+            sys.intern(row["name"]): float(row[THICKNESS])
+            for row in regions
+            if row.get(THICKNESS, MISSING) != MISSING
+        },
+    )
+
+
+def stored_predictions(folder: Path, scan: Scan) -> list[dict[str, str]]:
+    table = scan.path(folder, names.PREDICTIONS)
+    return [_checked(row) for row in read_tsv(table)] if table.exists() else []
 
 
 def why_outdated(out_dir: Path, scan: Scan, bids_dir: Path) -> str | None:

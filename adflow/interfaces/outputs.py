@@ -1,86 +1,85 @@
-"""The steps that write into the output folder."""
+"""The steps that read a study's tables, or write into its output folder."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from adflow.anatomy.quality.checks import MEANINGS
 from adflow.bids import names
 from adflow.bids.derivatives import check_output_folder, write_dataset_files
-from adflow.bids.names import Unit
-from adflow.bids.predictions import publish_predictions
-from adflow.bids.products import IMAGES
+from adflow.bids.names import Scan, Unit
+from adflow.bids.predictions import publish_predictions, replace_saliency
+from adflow.bids.private import make_private_folder
+from adflow.bids.products import IMAGES, NORMS
 from adflow.bids.provenance import Provenance
-from adflow.bids.publish import publish
+from adflow.bids.publish import publish, retract
 from adflow.bids.raw import scan_of, scanner_metadata
-from adflow.imaging.threads import repeatable_threads
-from adflow.models.age import told_to_model
+from adflow.captions import Caption
 from adflow.models.folder import read_model
-from adflow.models.predict import classify_scan
-from adflow.models.saliency import remove_saliency
+from adflow.models.predict import in_context
+from adflow.models.saliency import saliency_suffixes
 from adflow.models.source import Source
-from adflow.reports.results import describe_model
-
-_LARGE_MODEL_BYTES = 2**24
-"""A larger model uses PyTorch's own threads for speed. Its last digits then depend on their number."""
+from adflow.stats.norms.people import person_in, read_row
+from adflow.study.ratings import read_result
 
 
-def bids_derivatives(
-    files: list[Path],
-    bids_dir: Path,
-    out_dir: Path,
-    engine: str,
-    unit: Unit,
-    sources: Sequence[Path],
-    stage: str,
-    made: Provenance,
-) -> Path:
+@dataclass(frozen=True)
+class Destination:
+    """Where one stage's results go, and what they record."""
+
+    bids_dir: Path
+    out_dir: Path
+    private: Path
+    engine: str
+    unit: Unit
+    sources: Sequence[Path]
+    stage: str
+    provenance: Provenance
+    folders: Sequence[Path]
+    """The output folder or the private one: for the stage, or for each of its models."""
+
+    def prepared(self, folder: Path) -> Path:
+        return folder if folder == self.out_dir else make_private_folder(self.out_dir, folder)
+
+
+@Caption("Labels", "the study's tables and ratings", "age, sex, verdict")
+def read_labels(
+    qc: Path, bids_dir: Path, out_dir: Path, scan: Scan, labels: Path | None, site_column: str | None
+) -> tuple[str, int | None, str | None, str | None]:
+    """The rated verdict of the scan whose table is ``qc``, and its person's age, sex and site."""
+    person = person_in(read_row(bids_dir, labels, scan, out_dir), site_column)
+    return read_result(out_dir, scan).verdict, person.age, person.sex, person.site
+
+
+def publish_files(files: list[Path], to: Destination) -> Path:
     """Publish a stage's files. Returns its table."""
-    fields = {}
-    if stage == IMAGES:
-        check_output_folder(out_dir, bids_dir, engine)
-        write_dataset_files(out_dir, bids_dir, engine, made.revision)
-        fields[names.PREPROC_T1W] = scanner_metadata(bids_dir, *sources)
-    return publish(out_dir, unit, stage, files, made, sources, fields, MEANINGS)
+    (folder,), fields = to.folders, {}
+    if to.stage == IMAGES:
+        check_output_folder(to.out_dir, to.bids_dir, to.engine)
+        write_dataset_files(to.out_dir, to.bids_dir, to.engine, to.provenance.revision)
+        fields[names.PREPROC_T1W] = scanner_metadata(to.bids_dir, *to.sources)
+    table = publish(
+        to.prepared(folder), to.unit, to.stage, files, to.provenance, to.sources, fields, MEANINGS
+    )
+    if to.stage == NORMS:  # A scan has one set of z-scores.
+        retract(to.private if folder == to.out_dir else to.out_dir, to.unit, NORMS)
+    return table
 
 
-def classify(
-    qc: Path,
-    bids_dir: Path,
-    out_dir: Path,
-    source: str,
-    model_dir: Path,
-    saliency: bool,
-    device: str,
-    labels: Path | None = None,
-    network_code: Path | None = None,
-) -> dict[str, Any]:
-    """The model's ``row`` of the predictions table, and facts ``about`` it.
-
-    ``qc`` is not read. It makes the node wait until the scan's images have been published.
-    """
-    scan, info = scan_of(Path(source)), read_model(model_dir)
-    age, sex = told_to_model(bids_dir, scan, labels, has_covariates=bool(info.covariates))
-    if not saliency:  # Maps from an earlier run would be taken for this prediction's.
-        remove_saliency(Source.open(out_dir), scan, info)
-    size = sum(file.stat().st_size for file in model_dir.glob("*.safetensors"))
-    with repeatable_threads() if size < _LARGE_MODEL_BYTES else nullcontext():
-        row = classify_scan(
-            out_dir,
-            scan,
-            model_dir,
-            age=age,
-            sex=sex,
-            device=device,
-            saliency=saliency,
-            network_code=network_code,
-        )
-    return {"row": row, "about": describe_model(info, saliency)}
-
-
-def write_predictions(
-    predictions: list[dict[str, Any]], out_dir: Path, source: str, made: Provenance
-) -> Path:
-    about = {item["row"]["model"]: item["about"] for item in predictions}
-    return publish_predictions(out_dir, Path(source), [item["row"] for item in predictions], about, made)
+def publish_classification(
+    predictions: list[dict[str, Any]], models: Sequence[Path], to: Destination
+) -> None:
+    """Publish what ``init_classification_wf`` gave for these models."""
+    (raw,), source = to.sources, Source.open(to.out_dir)
+    scan = scan_of(raw)
+    for folder in dict.fromkeys(to.folders):
+        rows, about = [], {}
+        for prediction, model, target in zip(predictions, models, to.folders, strict=True):
+            if target == folder:
+                info, maps = read_model(model), list(map(Path, prediction["saliency"]))
+                suffixes, inputs = saliency_suffixes(info, to.engine), source.suffixes(info.recipe.input)
+                replace_saliency(to.prepared(folder), scan, maps, suffixes, inputs)
+                rows.append(in_context(prediction["row"], source, scan, info))
+                about[info.name] = prediction["about"]
+        publish_predictions(folder, raw, rows, about, to.provenance)

@@ -34,6 +34,7 @@ _READERS: dict[Any, Callable[[str, str], Any]] = {
     Pose: lambda file, device: Pose.load(file),
     np.ndarray: lambda file, device: np.load(file),
     Path: lambda file, device: Path(file),
+    Path | None: lambda file, device: file and Path(file),
     list[Path]: lambda files, device: list(map(Path, files)),
 }
 _FILLED_IN = ("folder", "device", "threads")
@@ -43,16 +44,16 @@ class Step(SimpleInterface):
     """Calls a function, whose parameters are the inputs and whose results are the named ``outputs``.
 
     Images, grids, warps, poses and arrays pass between nodes as files. The parameters ``folder`` (the
-    node's own), ``device`` and ``threads`` are filled in. A step that ``publishes`` has its effect outside
-    the work folder, so it always runs, whatever Nipype's cache holds.
+    node's own), ``device`` and ``threads`` are filled in. A step that ``always_runs``, whatever Nipype's
+    cache holds, reads or writes outside the work folder. It is left to share out the threads itself.
     """
 
     output_spec = DynamicTraitedSpec
 
     def __init__(
-        self, function: Callable[..., Any], outputs: Sequence[str], publishes: bool = False, **inputs: Any
+        self, function: Callable[..., Any], outputs: Sequence[str], always_runs: bool = False, **inputs: Any
     ) -> None:
-        self.function, self.output_names, self._always_run = function, tuple(outputs), publishes
+        self.function, self.output_names, self._always_run = function, tuple(outputs), always_runs
         self.input_spec = _input_spec(function)
         super().__init__(**inputs)
 
@@ -91,12 +92,12 @@ def node(
     function: Callable[..., Any],
     *outputs: str,
     name: str = "",
-    publishes: bool = False,
+    always_runs: bool = False,
     caption: Caption | None = None,
     **inputs: Any,
 ) -> Node:
     """A node for a :class:`Step`. By default it has the function's name and caption."""
-    step = Step(function, outputs, publishes, **inputs)
+    step = Step(function, outputs, always_runs, **inputs)
     made = Node(step, name or function.__name__, n_procs=inputs.get("num_threads"))
     made.caption = caption or getattr(function, "caption", None)
     return made
@@ -118,7 +119,7 @@ def _input_spec(function: Callable[..., Any]) -> type[BaseInterfaceInputSpec]:
         if name == "threads":
             fields["num_threads"] = traits.Int(1, usedefault=True, nohash=True)
         elif name not in _FILLED_IN:
-            is_file = hint in _READERS and hint != list[Path] and not name.endswith("_dir")
+            is_file = hint in _READERS and hint not in (list[Path], Path | None) and not name.endswith("_dir")
             fields[name] = File(exists=True, mandatory=needed) if is_file else traits.Any(mandatory=needed)
     return type(f"{function.__name__}_inputs", (BaseInterfaceInputSpec,), fields)
 

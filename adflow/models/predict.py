@@ -4,8 +4,10 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,7 +15,8 @@ from torch import Tensor
 from tqdm import tqdm
 
 from adflow.bids.names import Scan, counted
-from adflow.bids.predictions import DIGEST
+from adflow.bids.predictions import DIGEST, replace_saliency
+from adflow.bids.private import check_private_folder, make_private_folder
 from adflow.bids.provenance import read_provenance
 from adflow.bids.results import method_cells
 from adflow.cohort.labels import ADULT, Labels, demographics, publishable_age
@@ -22,8 +25,8 @@ from adflow.imaging.sampling import full_precision
 from adflow.imaging.threads import on_each_core
 from adflow.models.folder import MODEL, ModelInfo, check_engine, check_models, resolve_model
 from adflow.models.inputs import InputError, encode_covariates, input_shape, prepare_input
-from adflow.models.saliency import remove_saliency, write_saliency
-from adflow.models.source import Source
+from adflow.models.saliency import saliency_suffixes, write_saliency
+from adflow.models.source import Source, learned_from
 from adflow.models.trained import VOTE, Trained, cached_model, load_model
 
 Item = TypeVar("Item")
@@ -48,17 +51,13 @@ def classify_scan(
     saliency: bool = False,
     network_code: Path | None = None,
 ) -> dict[str, Any]:
-    """One row of the predictions table. Unless ``status`` is ``ok``, it holds no class and no number.
+    """A published scan's row of the predictions table. Any saliency maps are written beside its images.
 
-    ``spread`` is the standard deviation, over folds and networks, of the predicted class's probability.
-    ``in_training`` says whether the model was trained or validated on this person, and ``training_ages``
-    whether they are ``younger`` or ``older`` than all who trained it. If a model adjusts for age and there
-    is none, ``age_adjusted`` is ``no``, and there is a class only if every training age gives the same.
-    A model that estimates a number names it in ``target``, and gives it in ``predicted``.
+    ``in_training`` says whether the model was trained or validated on this person.
     """
     source, model = Source.open(root), cached_model(model_dir, device, network_code)
     check_engine(model.info, source.engine)
-    return _row(source, scan, model, age, sex, saliency)
+    return _published_row(source, scan, model, age, sex, root if saliency else None)
 
 
 def each_scan(
@@ -71,26 +70,57 @@ def each_scan(
         yield from tqdm(results, title, len(scans), unit="scan", disable=None)
 
 
-def _row(
-    source: Source, scan: Scan, model: Trained, age: float | None, sex: str | None, saliency: bool
+def in_context(row: dict[str, Any], source: Source, scan: Scan, info: ModelInfo) -> dict[str, Any]:
+    """The row with what only the scan's folder can tell."""
+    warning = info.warning(read_provenance(source.root, scan))
+    return row | {"in_training": source.in_training(info, scan), "warning": warning}
+
+
+def _published_row(
+    source: Source, scan: Scan, model: Trained, age: float | None, sex: str | None, maps_in: Path | None
 ) -> dict[str, Any]:
+    info, usable = model.info, not source.failed_qc(scan)
+    suffixes = saliency_suffixes(info, source.engine) if maps_in else []
+    with TemporaryDirectory() if maps_in else nullcontext("") as work:
+        images, maps = source.files(scan, info.recipe.input), [Path(work, suffix) for suffix in suffixes]
+        row = classify_images(images, model, usable=usable, age=age, sex=sex, maps=maps)
+        if maps_in:
+            written = [file for file in maps if file.exists()]
+            replace_saliency(maps_in, scan, written, suffixes, source.suffixes(info.recipe.input))
+    return in_context(row, source, scan, info)
+
+
+def classify_images(
+    images: Sequence[Path],
+    model: Trained,
+    *,
+    usable: bool = True,
+    age: float | None = None,
+    sex: str | None = None,
+    maps: Sequence[Path] = (),
+) -> dict[str, Any]:
+    """One row of the predictions table. Unless ``status`` is ``ok``, it holds no class and no number.
+
+    ``spread`` is the standard deviation, over folds and networks, of the predicted class's probability.
+    ``training_ages`` says whether the person is ``younger`` or ``older`` than all who trained the model. If
+    that adjusts for age and there is none, ``age_adjusted`` is ``no``, and there is a class only if every
+    training age gives the same. A model that estimates a number names it in ``target``, and gives it in
+    ``predicted``. ``maps`` are the files for its saliency maps.
+    """
     info = model.info
     columns = [f"p_{name}" for name in info.classes]
     row: dict[str, Any] = {"model": info.name, "status": "ok"} | dict.fromkeys(
         ["predicted", *columns, "spread", "age_adjusted", "training_ages"]
     )
     row |= {"target": info.target} if info.target else {}
-    row["in_training"] = source.in_training(info, scan)
-    row |= {DIGEST: model.digest, "warning": info.warning(read_provenance(source.root, scan))}
+    row |= {"in_training": "unknown", DIGEST: model.digest, "warning": info.warning(None)}
     try:
-        volume, covariates = model_input(source, scan, info, age, sex)
+        volume, covariates = _input(images, info, usable, age, sex)
         members = model.probabilities(volume, covariates)
     except InputError as error:
-        if saliency:
-            remove_saliency(source, scan, info)
         return row | {"status": error.status}
-    if saliency:
-        write_saliency(model, volume, covariates, source, scan)
+    if maps:
+        write_saliency(model, volume, covariates, maps)
     years, known = publishable_age(age), info.training_years
     row["age_adjusted"] = "yes" if info.age_adjustments and years is not None else "no"
     if years is not None and known:
@@ -122,7 +152,13 @@ def model_input(
     source: Source, scan: Scan, info: ModelInfo, age: float | None, sex: str | None
 ) -> tuple[Tensor, Tensor]:
     """A trained model's volume and covariates, or an :class:`InputError` that says why there are none."""
-    if source.failed_qc(scan):
+    return _input(source.files(scan, info.recipe.input), info, not source.failed_qc(scan), age, sex)
+
+
+def _input(
+    images: Sequence[Path], info: ModelInfo, usable: bool, age: float | None, sex: str | None
+) -> tuple[Tensor, Tensor]:
+    if not usable:
         raise InputError("failed_qc")
     if age is not None and age < ADULT:
         raise InputError("under_18")
@@ -132,7 +168,7 @@ def model_input(
         youngest, oldest = info.age_range
         if not youngest - AGE_MARGIN <= years <= oldest + AGE_MARGIN:
             raise InputError("out_of_range")
-    return prepare_input(source.files(scan, spec), spec).unpack(), covariates
+    return prepare_input(images, spec).unpack(), covariates
 
 
 def predict_dataset(
@@ -143,6 +179,7 @@ def predict_dataset(
     device: str = "auto",
     saliency: bool = False,
     network_code: Path | None = None,
+    private_dir: Path | None = None,
 ) -> list[dict[str, Any]]:
     """A row for each scan under ``root`` and each model."""
     source, folders = Source.open(root).with_raw(labels), [resolve_model(model) for model in models]
@@ -156,9 +193,10 @@ def predict_dataset(
     for line in table.notices() if labels or any(info.covariates for info in infos) else ():
         log.info(line)
     people = {scan: demographics(table.row(scan)) for scan in scans}
+    maps_in = {info.name: _saliency_folder(source, info, private_dir) for info in infos if saliency}
 
     def classify(model: Trained, scan: Scan) -> dict[str, Any]:
-        row = _row(source, scan, model, *people[scan], saliency)
+        row = _published_row(source, scan, model, *people[scan], maps_in.get(model.info.name))
         return scan.columns | row | method_cells(read_provenance(root, scan))
 
     rows: list[dict[str, Any]] = []
@@ -174,6 +212,16 @@ def predict_dataset(
             "Not adjusted for age, as it is unknown: %s. Give ages with --labels.", counted(sorted(ageless))
         )
     return sorted(rows, key=lambda row: row["scan"])
+
+
+def _saliency_folder(source: Source, info: ModelInfo, private_dir: Path | None) -> Path:
+    """adflow's output folder is made to be shared, so the maps of a model that it trained go elsewhere."""
+    if source.engine is None or not learned_from(info, source.dataset, source.root):
+        return source.root
+    check_private_folder(source.root, private_dir, "The maps of a model that was trained on these people")
+    folder = make_private_folder(source.root, private_dir)
+    log.info("The saliency maps of %s go into '%s'.", info.name, folder)
+    return folder
 
 
 def check_replaceable(table: Path) -> None:

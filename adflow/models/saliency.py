@@ -4,13 +4,14 @@ Gradients keep their sign while they are smoothed and averaged, so that noise ca
 taken last.
 """
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from adflow.bids.names import Scan, sidecar, space_of
+from adflow.bids.names import sidecar, space_of
 from adflow.bids.products import template_reference
 from adflow.files import write_json
 from adflow.imaging.image import Image, save_image
@@ -19,7 +20,7 @@ from adflow.models.folder import ModelInfo, bids_label
 from adflow.models.inputs import input_grid
 from adflow.models.network import Network
 from adflow.models.recipe import InputSpec
-from adflow.models.source import Source
+from adflow.models.source import input_suffixes
 from adflow.models.trained import Trained
 
 _SIGMA_MM = 2.0
@@ -43,27 +44,18 @@ def unit_size(values: np.ndarray) -> np.ndarray:
     return values / (np.abs(values).mean() or 1)
 
 
-def saliency_paths(source: Source, scan: Scan, info: ModelInfo) -> list[Path]:
-    """The scan's map for each output, in the space of the model's input."""
-    space, model = source.space(info.recipe.input), bids_label(info.name)
-    suffixes = (f"{space}_label-{bids_label(name)}_desc-{model}_saliency.nii.gz" for name in info.outputs)
-    return [scan.path(source.root, suffix) for suffix in suffixes]
+def saliency_suffixes(info: ModelInfo, engine: str | None) -> list[str]:
+    """Of the map for each output, in the space of the model's input."""
+    space, model = space_of(input_suffixes(info.recipe.input, engine)[0]), bids_label(info.name)
+    return [f"space-{space}_label-{bids_label(name)}_desc-{model}_saliency.nii.gz" for name in info.outputs]
 
 
-def remove_saliency(source: Source, scan: Scan, info: ModelInfo) -> None:
-    for path in saliency_paths(source, scan, info):
-        path.unlink(missing_ok=True)
-        path.with_name(sidecar(path.name)).unlink(missing_ok=True)
-
-
-def write_saliency(model: Trained, volume: Tensor, covariates: Tensor, source: Source, scan: Scan) -> None:
+def write_saliency(model: Trained, volume: Tensor, covariates: Tensor, paths: Sequence[Path]) -> None:
     """Write a map for each class, and its sidecar."""
-    info, paths = model.info, saliency_paths(source, scan, model.info)
-    affine, inputs = input_grid(info.recipe.input).affine, source.files(scan, info.recipe.input)
+    info, affine = model.info, input_grid(model.info.recipe.input).affine
     about = {
         "Description": "How strongly more tissue at each voxel moves the model's score: the size of the "
         "gradient after smoothing and averaging over the model's networks, scaled to a mean of 1.",
-        "Sources": [f"bids::{file.relative_to(source.root).as_posix()}" for file in inputs],
         **template_reference(space_of(paths[0].name) or ""),
         "Model": info.name,
         "ModelDigest": model.digest,

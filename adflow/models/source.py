@@ -58,11 +58,7 @@ class Source:
         return {scan: cause for scan, cause in causes.items() if cause}
 
     def suffixes(self, spec: InputSpec) -> list[str]:
-        space = ENGINES[self.engine].space if self.engine in ENGINES else MNI
-        suffixes = [file.replace("{template}", space) for file in spec.files]
-        if spec.modulated and self.engine not in (None, "spm"):
-            return [re.sub(r"(_label-[A-Z]+)_probseg", r"\1_desc-mod_probseg", suffix) for suffix in suffixes]
-        return suffixes
+        return input_suffixes(spec, self.engine)
 
     def files(self, scan: Scan, spec: InputSpec) -> list[Path]:
         return [scan.path(self.root, suffix) for suffix in self.suffixes(spec)]
@@ -137,6 +133,22 @@ class Source:
                 "' or '".join(name for name in info.datasets if name != self.dataset),
                 info.name,
             )
+
+
+def input_suffixes(spec: InputSpec, engine: str | None) -> list[str]:
+    """Of the files that a model reads. ``engine`` is None for another program's derivatives."""
+    space = ENGINES[engine].space if engine in ENGINES else MNI
+    suffixes = [file.replace("{template}", space) for file in spec.files]
+    if spec.modulated and engine not in (None, "spm"):
+        return [re.sub(r"(_label-[A-Z]+)_probseg", r"\1_desc-mod_probseg", suffix) for suffix in suffixes]
+    return suffixes
+
+
+def learned_from(info: ModelInfo, dataset: str, root: Path) -> bool:
+    """Whether a model was trained on this dataset, or on one of the ADNI participants in the folder."""
+    if dataset in info.datasets:
+        return True
+    return any(adni_key(Scan(folder.name)) in info.seen for folder in root.glob("sub-*S*"))
 
 
 def adni_key(scan: Scan) -> str | None:

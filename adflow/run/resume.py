@@ -58,10 +58,13 @@ def _due(settings: Settings, unit: Unit, wanted: Mapping[str, Provenance]) -> di
 
 
 def _is_due(settings: Settings, unit: Unit, stage: Stage, wanted: Provenance) -> bool:
-    stored = read_provenance(settings.out_dir, unit, stage.name)
-    if settings.overwrite or stored is None:
-        return True
-    if not is_complete(settings.out_dir, unit, stage.name, stored, ENGINES[settings.engine].space):
+    folders = set(stage.folders(settings))
+    return settings.overwrite or any(_is_due_in(folder, settings, unit, stage, wanted) for folder in folders)
+
+
+def _is_due_in(folder: Path, settings: Settings, unit: Unit, stage: Stage, wanted: Provenance) -> bool:
+    stored = read_provenance(folder, unit, stage.name)
+    if stored is None or not is_complete(folder, unit, stage.name, stored, ENGINES[settings.engine].space):
         return True
     if stored.revision < stage.revision and (settings.upgrade or stage.is_default(settings)):
         return settings.upgrade

@@ -13,6 +13,7 @@ _MODULES = {
     "init_ants_wf": "ants",
     "init_spm_wf": "spm",
     "init_classification_wf": "classification",
+    "init_norms_wf": "norms",
     "init_scan_wf": "scan",
 }
 __all__ = list(_MODULES)

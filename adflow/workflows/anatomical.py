@@ -8,11 +8,12 @@ from nipype import Merge, Node
 
 from adflow import __version__
 from adflow.anatomy.conform import conform
-from adflow.anatomy.edited_mask import edited_brain
+from adflow.anatomy.edited_mask import brain_mask
 from adflow.anatomy.lesions import correct_tissues
 from adflow.anatomy.mask import extract_brain
 from adflow.anatomy.pose import find_pose
 from adflow.bids.products import PRODUCTS, product_of
+from adflow.captions import Caption
 from adflow.engines.registry import ENGINES, call_with
 from adflow.interfaces.step import node
 from adflow.workflows.base import (
@@ -28,7 +29,6 @@ from adflow.workflows.base import (
 PORTS = tuple(product.port for product in PRODUCTS if product.port)
 """The finished files that are outputs by name."""
 
-_EDITED = "The brain mask was edited by hand."
 _HEAD_FIT = """Following Bae et al. [@bae2020], a head that had not been stripped was fitted rigidly to the
     template's with ANTs [@tustison2021], on a 1 mm grid of 256³ voxels."""
 _EXTRACTION = {
@@ -43,32 +43,31 @@ def init_brain_wf(
     engine: str = "fast",
     skull_strip: str = "auto",
     device: str = "auto",
-    mask: Path | None = None,
+    mask_method: str = "",
     name: str = "brain",
 ) -> DescribedWorkflow:
     """Conform a scan, find how the head lies, and extract the brain.
 
-    ``mask`` is a brain mask to use instead.
+    ``mask_method`` is the sentence for the methods text that says where the input ``mask`` came from.
 
     Inputs
         t1w
+        mask: optional. A brain mask on the scan's grid, to use instead of adflow's own
     Outputs
         head, remarks, pose, brain
     """
-    extraction = _EDITED if mask else _EXTRACTION[skull_strip].format(version("deepbet"))
+    extraction = mask_method or _EXTRACTION[skull_strip].format(version("deepbet"))
     fits_head = ENGINES[engine].fits_head
     workflow = DescribedWorkflow(
         name,
         f"""Each scan was reoriented to RAS, and axes sampled more finely than 0.9 mm were resampled to 1 mm.
         {_HEAD_FIT if fits_head else ""} {extraction}""",
     )
-    inputnode, outputnode = ports(("t1w",), (*ENGINE_INPUTS, "remarks"))
+    inputnode, outputnode = ports(("t1w", "mask"), (*ENGINE_INPUTS, "remarks"))
     read = node(conform, "head", "remarks")
     pose = node(find_pose, "pose", skull_strip=skull_strip, device=device)
-    if mask:
-        extract = node(edited_brain, "brain", name="edited_brain_mask", mask_file=mask)
-    else:
-        extract = node(extract_brain, "brain", name="brain_mask", device=device)
+    caption = Caption("Brain extraction", "the user's mask", "brain mask") if mask_method else None
+    extract = node(brain_mask, "brain", caption=caption or vars(extract_brain)["caption"], device=device)
     workflow.connect([(read, pose, same("head"))])
     if fits_head:
         rough, pose = pose, node(resolve_name("adflow.engines.ants:fit_head"), "pose", name="rigid_head")
@@ -76,14 +75,14 @@ def init_brain_wf(
     workflow.connect(
         [
             (inputnode, read, [("t1w", "path")]),
+            (inputnode, extract, same("mask")),
+            (read, extract, same("head")),
+            (pose, extract, same("pose")),
             (read, outputnode, same("head", "remarks")),
             (pose, outputnode, same("pose")),
             (extract, outputnode, same("brain")),
         ]
     )
-    workflow.connect(read, "head", extract, "head")
-    if hasattr(extract.inputs, "pose"):
-        workflow.connect(pose, "pose", extract, "pose")
     return workflow
 
 
@@ -146,13 +145,14 @@ def init_anatomical_wf(
     threads: int = 1,
     spm_command: str | None = None,
     release: str | None = None,
-    mask: Path | None = None,
+    mask_method: str = "",
     name: str = "anatomical",
 ) -> DescribedWorkflow:
     """Process one scan, writing nothing outside the work folder.
 
     Inputs
         t1w: a raw T1-weighted NIfTI file
+        mask: optional. See ``init_brain_wf``
     Outputs
         files: every derivative, named by its suffix (``label-GM_probseg.nii.gz``...)
         gm, wm, csf, mask, volumes and the other ``PORTS``: some of the same files, one by one
@@ -165,8 +165,8 @@ def init_anatomical_wf(
         NumPy [@harris2020], SciPy [@virtanen2020], OpenCV [@bradski2000], NiBabel [@nibabel], cc3d [@cc3d]
         and fill-voids [@fillvoids], and writes BIDS derivatives [@gorgolewski2016].""",
     )
-    inputnode, outputnode = ports(("t1w",), ("files", *PORTS, *ENGINE_OUTPUTS))
-    brain = init_brain_wf(engine=engine, skull_strip=skull_strip, device=device, mask=mask)
+    inputnode, outputnode = ports(("t1w", "mask"), ("files", *PORTS, *ENGINE_OUTPUTS))
+    brain = init_brain_wf(engine=engine, skull_strip=skull_strip, device=device, mask_method=mask_method)
     options = {"device": device, "threads": threads, "spm_command": spm_command, "release": release}
     estimate = call_with(ENGINES[engine].workflow, **options)
     apply = init_apply_wf(device=device)
@@ -174,7 +174,7 @@ def init_anatomical_wf(
     between = {"source": "outputnode", "target": "inputnode"}
     workflow.connect(
         [
-            (inputnode, brain, same("t1w", target="inputnode")),
+            (inputnode, brain, same("t1w", "mask", target="inputnode")),
             (brain, estimate, same(*ENGINE_INPUTS, **between)),
             (brain, apply, same("head", "pose", "remarks", **between)),
             (estimate, apply, same(*ENGINE_OUTPUTS, **between)),

@@ -1,34 +1,33 @@
 """The graph that compares a scan's volumes with norms."""
 
+from pathlib import Path
+
 from adflow.bids.methods import with_citations
 from adflow.interfaces.step import node
-from adflow.stats.norms.file import Norms, read_norms
+from adflow.stats.norms.file import BUNDLED, Norms, read_norms, resolve_norms
 from adflow.stats.norms.outputs import compare_with_norms
 from adflow.workflows.base import DescribedWorkflow, ports, same
-from adflow.workflows.settings import Job, Settings
+from adflow.workflows.stages import IMAGES_REVISION
+
+_INPUTS = ("qc", "volumes", "verdict", "age", "sex", "site")
 
 
-def init_norms_wf(*, settings: Settings, job: Job, name: str = "norms") -> DescribedWorkflow:
-    """Compare a scan's published volumes with ``settings.norms``.
+def init_norms_wf(
+    *, norms: str | Path = BUNDLED, engine: str = "fast", revision: int = IMAGES_REVISION, name: str = "norms"
+) -> DescribedWorkflow:
+    """Compare a scan's volumes with norms. ``engine`` and ``revision`` are those that measured them.
 
     Inputs
-        qc: the published QC table
+        qc, volumes: ``init_anatomical_wf``'s tables
+        verdict, age, sex, site: optional. The verdict overrules that of the table
     Outputs
         files: the table of z-scores and percentiles, and the centiles that the report draws
     """
-    assert settings.norms
-    workflow = DescribedWorkflow(name, _paragraph(read_norms(settings.norms)))
-    inputnode, outputnode = ports(("qc",), ("files",))
-    compare = node(
-        compare_with_norms,
-        "files",
-        bids_dir=settings.bids_dir,
-        out_dir=settings.out_dir,
-        labels=settings.labels,
-        scan=job.unit,
-        norms_file=settings.norms,
-    )
-    workflow.connect([(inputnode, compare, same("qc")), (compare, outputnode, same("files"))])
+    file = resolve_norms(norms)
+    workflow = DescribedWorkflow(name, _paragraph(read_norms(file)))
+    inputnode, outputnode = ports(_INPUTS, ("files",))
+    compare = node(compare_with_norms, "files", norms_file=file, engine=engine, revision=revision)
+    workflow.connect([(inputnode, compare, same(*_INPUTS)), (compare, outputnode, same("files"))])
     return workflow
 
 

@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from adflow.bids.names import Person, Scan
+from adflow.bids.private import private_folder
 from adflow.bids.provenance import Provenance
 from adflow.bids.raw import Selection, scan_of
 from adflow.stats.analysis.options import Analysis
@@ -42,7 +44,12 @@ class Settings:
     labels: Path | None = None
     analysis: Analysis = field(default_factory=Analysis)
     private_dir: Path | None = None
-    """As it was named. ``bids.private.private_folder`` gives the default."""
+    """As it was named. :attr:`private` has the default."""
+
+    @cached_property
+    def private(self) -> Path:
+        """The private folder, which may not exist."""
+        return private_folder(self.out_dir, self.private_dir)
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,11 @@ Planning, locks, resuming and provenance follow from :data:`STAGES`. Importing t
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
 from typing import Any, Literal
 
+from adflow.bids.description import dataset_name
 from adflow.bids.inputs import CONTENT, RawFile, is_same_input, voxel_digest
 from adflow.bids.masks import EDITED_MASK, edited_mask
 from adflow.bids.products import ATLASES, CHANGE, CLASSIFICATION, IMAGES, NORMS
@@ -14,7 +17,8 @@ from adflow.bids.provenance import Provenance, read_provenance
 from adflow.bids.raw import scan_of, scanner_metadata
 from adflow.files import digest, file_digest
 from adflow.models.age import told_to_model
-from adflow.models.folder import BUNDLED, fingerprint, read_model, resolve_model
+from adflow.models.folder import BUNDLED, MODELS_DIR, fingerprint, read_model, resolve_model
+from adflow.models.source import learned_from
 from adflow.stats.norms.file import read_norms
 from adflow.stats.norms.people import person_in, read_row
 from adflow.study.flags import read_flags
@@ -33,14 +37,16 @@ class Stage:
     workflow: str
     """Its factory as ``module:name``, which takes ``settings`` and ``job``.
 
-    The workflow's ``outputnode.files`` are published. If it has an ``inputnode.qc``, it is given the scan's
-    QC table once the images have been published.
+    The workflow's ``outputnode.files`` are published. A scan's stage may have an ``inputnode``, with the
+    named outputs of ``init_anatomical_wf`` and ``verdict``, ``age``, ``sex`` and ``site``. ``qc`` arrives
+    once the images have been published.
     """
     depends_on: Callable[[Settings, Any], tuple[object, ...] | None] = lambda settings, job: ()
     """What its results depend on besides the scans' images, or None if it is not to run for this job."""
     options: tuple[str, ...] = ()
     """The settings that its results record."""
-    publishes_itself: bool = False
+    folders: Callable[[Settings], list[Path]] = lambda settings: [settings.out_dir]
+    """Where its results go. Those that were fitted to the dataset's own labels go to the private folder."""
     is_default: Callable[[Settings], bool] = lambda settings: False
     """Whether it uses only files that ship with adflow. Older results then stay until ``--upgrade``."""
 
@@ -69,6 +75,28 @@ def _norms_and_person(settings: Settings, job: Job) -> tuple[object, ...] | None
     return file_digest(settings.norms), person.age, person.sex, person.site
 
 
+def _norms_folder(settings: Settings) -> list[Path]:
+    if not settings.norms:
+        return []
+    is_own = read_norms(settings.norms).study == dataset_name(settings.bids_dir)
+    return [settings.private if is_own else settings.out_dir]
+
+
+def _model_folders(settings: Settings) -> list[Path]:
+    own = (is_own_model(model, settings.bids_dir) for model in settings.models)
+    return [settings.private if is_own else settings.out_dir for is_own in own]
+
+
+def is_own_model(model: Path, bids_dir: Path) -> bool:
+    """Whether it was trained on this dataset's people. The models that ship with adflow are public."""
+    return not model.is_relative_to(MODELS_DIR.resolve()) and _is_own(model, fingerprint(model), bids_dir)
+
+
+@cache
+def _is_own(model: Path, version: str, bids_dir: Path) -> bool:
+    return learned_from(read_model(model), dataset_name(bids_dir), bids_dir)
+
+
 def _atlases(settings: Settings, job: Job) -> tuple[object, ...] | None:
     if not settings.atlases:
         return None
@@ -91,20 +119,20 @@ STAGES = (
         IMAGES,
         "scan",
         2,
-        "adflow.workflows.scan:init_images_wf",
+        "adflow.workflows.scan:images_for",
         _scanner_and_method,
         options=("engine", "release", "skull_strip"),
     ),
     Stage(ATLASES, "scan", 1, "adflow.workflows.atlases:init_atlases_wf", _atlases),
-    Stage(NORMS, "scan", 1, "adflow.workflows.norms:init_norms_wf", _norms_and_person),
+    Stage(NORMS, "scan", 1, "adflow.workflows.scan:norms_for", _norms_and_person, folders=_norms_folder),
     Stage(
         CLASSIFICATION,
         "scan",
         2,
-        "adflow.workflows.classification:init_classification_wf",
+        "adflow.workflows.scan:classification_for",
         _models_and_person,
         options=("saliency",),
-        publishes_itself=True,
+        folders=_model_folders,
         is_default=lambda settings: settings.models == (resolve_model(BUNDLED),),
     ),
     Stage(CHANGE, "person", 1, "adflow.workflows.change:init_change_wf", _times_and_scanners),

@@ -20,13 +20,12 @@ from adflow.stats.norms.controls import find_controls, study_norms
 from adflow.stats.norms.file import BUNDLED, read_norms, resolve_norms, write_norms
 from adflow.stats.norms.fit import Control, fit_norms, measure_voxel_effect
 from adflow.stats.norms.measures import LOGIT, MEASURES
-from adflow.stats.norms.outputs import compare_with_norms
 from adflow.stats.norms.people import person_in, read_row, with_head
 from adflow.stats.norms.scores import score_scan
 from adflow.study.ratings import read_result
 from tests.benchmarks import voxel_size
 from tests.datasets import REAL_DATA
-from tests.stats.healthy import Folder, invent
+from tests.stats.healthy import Folder, compare, invent
 
 FOLDS = 10
 HEALTHY = ("sub-aomic", "sub-0012", "sub-0019")
@@ -177,7 +176,7 @@ def fit(study, file):
 
 def apply(study, file):
     for scan in scans_with(study.out, QC):
-        compare_with_norms(scan.path(study.out, QC), study.bids, study.out, scan, file, file.parent)
+        compare(study.bids, study.out, scan, file, file.parent)
 
 
 def speed_rows(people=100):

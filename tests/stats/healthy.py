@@ -6,16 +6,19 @@ from pathlib import Path
 import numpy as np
 
 from adflow.bids import names
+from adflow.bids.description import output_origin
 from adflow.bids.inputs import CONTENT, RawFile
 from adflow.bids.names import Scan
 from adflow.bids.products import NORMS
-from adflow.bids.provenance import Provenance
+from adflow.bids.provenance import Provenance, read_provenance
 from adflow.bids.publish import publish
 from adflow.bids.results import Result
 from adflow.bids.tsv import write_tsv
 from adflow.files import write_json
 from adflow.imaging import template
+from adflow.interfaces.outputs import read_labels
 from adflow.stats.norms.curves import Person
+from adflow.stats.norms.file import read_norms
 from adflow.stats.norms.fit import Control, fit_norms
 from adflow.stats.norms.outputs import compare_with_norms
 from adflow.workflows.stages import IMAGES_REVISION
@@ -68,6 +71,14 @@ def scaled(result, factor, *words):
     )
 
 
+def compare(bids, out, scan, norms_file, work):
+    """The steps of the norms stage, without Nipype."""
+    qc, volumes = (scan.path(out, table) for table in (names.QC, names.REGION_VOLUMES))
+    labels = read_labels(qc, bids, out, scan, None, read_norms(norms_file).reference.site_column)
+    method = output_origin(out)[0], read_provenance(out, scan).revision
+    return compare_with_norms(qc, volumes, norms_file, *method, work, *labels)
+
+
 class Folder(Study):
     def add(self, result):
         scan = self.add_raw(result.scan.name)
@@ -99,6 +110,5 @@ class Folder(Study):
     def apply(self, norms_file):
         """What the norms stage does, for every scan."""
         for scan in names.scans_with(self.out, names.QC):
-            qc, work = scan.path(self.out, names.QC), self.out.parent / "work"
-            files = compare_with_norms(qc, self.bids, self.out, scan, norms_file, work)
+            files = compare(self.bids, self.out, scan, norms_file, self.out.parent / "work")
             publish(self.out, scan, NORMS, files, MADE, [])

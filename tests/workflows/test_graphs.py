@@ -2,23 +2,33 @@
 
 import pickle
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
-from nipype import Function, Node, Workflow
+from nipype import Function, IdentityInterface, Node, Workflow
 
 from adflow.bids import names
+from adflow.bids.products import PRODUCTS
+from adflow.bids.tsv import read_tsv
 from adflow.engines.registry import ENGINES
 from adflow.files import write_text
 from adflow.imaging import template
-from adflow.imaging.image import Image, save_image
+from adflow.imaging.image import Image, load_image, save_image
 from adflow.imaging.resample import coarsen
 from adflow.imaging.transforms import Warp
 from adflow.models.folder import BUNDLED, resolve_model
 from adflow.run.logs import write_plan
 from adflow.stats.norms.file import resolve_norms
-from adflow.workflows import init_ants_wf, init_apply_wf, init_brain_wf, init_spm_wf
+from adflow.workflows import (
+    init_ants_wf,
+    init_apply_wf,
+    init_brain_wf,
+    init_classification_wf,
+    init_norms_wf,
+    init_spm_wf,
+)
 from adflow.workflows.settings import Settings
 from tests.datasets import DEMO, REPOSITORY, adflow_here, demo_head, make_dataset
 
@@ -78,6 +88,48 @@ def test_a_workflow_connects_into_a_users_own(tmp_path):
     own.connect(brain, "outputnode.brain", Node(Function(function=mask_ml), "volume"), "brain")
     (node,) = (node for node in own.run() if node.name == "volume")
     assert 1700 < node.result.outputs.out < 2100
+
+
+def test_a_users_own_graph_gives_the_commands_probability_and_z_scores(demo_run, tmp_path):
+    """The anatomical graph's outputs are stood in for by the command's copies of them."""
+    out, scan = shutil.copytree(demo_run.out, tmp_path / "out"), demo_run.scan
+    labels = write_text(tmp_path / "ages.tsv", f"participant_id\tage\tsex\n{scan.name}\t67.5\tM\n")
+    assert adflow_here(demo_run.bids, out, "participant", "--labels", labels).returncode == 0
+    files = {p.port: scan.path(demo_run.out, p.in_space(names.MNI)) for p in PRODUCTS if p.port}
+    given = Node(IdentityInterface([*files, "age", "sex"]), "given")
+    given.inputs.trait_set(age=67.5, sex="M", **{port: str(file) for port, file in files.items()})
+    own = Workflow("own", base_dir=tmp_path)
+    for part in (init_classification_wf(saliency=False), init_norms_wf()):
+        for port in set(part.inputs.inputnode.get()) - {"verdict", "site"}:
+            own.connect(given, port, part, f"inputnode.{port}")
+    outputs = {node.name: node.result.outputs for node in own.run()}
+    (row,) = read_tsv(scan.path(out, names.PREDICTIONS))
+    assert row["age_adjusted"] == "yes"
+    assert outputs["gather_predictions"].probabilities["AD"] == pytest.approx(float(row["p_AD"]), rel=1e-5)
+    assert Path(outputs["compare_with_norms"].files[0]).read_text() == scan.path(out, names.NORMS).read_text()
+
+
+def test_another_tools_node_can_give_the_mask(tmp_path):
+    def threshold(t1w):
+        from pathlib import Path
+
+        import nibabel
+
+        image = nibabel.load(t1w)
+        mask = (image.get_fdata() > 0).astype("uint8")
+        mask[:30] = 0
+        nibabel.Nifti1Image(mask, image.affine).to_filename(file := str(Path("mask.nii").resolve()))
+        return file
+
+    (scan,) = make_dataset(tmp_path / "bids", {"sub-01": demo_head(3)}).rglob("*.gz")
+    brain, tool = init_brain_wf(mask_method="By a threshold."), Node(Function(function=threshold), "tool")
+    brain.inputs.inputnode.t1w = tool.inputs.t1w = str(scan)
+    own = Workflow("own", base_dir=tmp_path)
+    own.connect(tool, "out", brain, "inputnode.mask")
+    outputs = {node.name: node.result.outputs for node in own.run()}
+    given, used = load_image(outputs["tool"].out), load_image(outputs["brain_mask"].brain)
+    assert np.count_nonzero(used.data) == np.count_nonzero(given.data)
+    assert "By a threshold." in brain.methods and "deepbet" not in brain.methods
 
 
 def test_the_methods_claim_the_fit_of_the_head_only_where_it_is_a_node():

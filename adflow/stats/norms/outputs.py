@@ -13,16 +13,16 @@ from typing import Any
 import numpy as np
 
 from adflow.bids import names
-from adflow.bids.description import output_origin
 from adflow.bids.names import Scan, counted, scans_with
+from adflow.bids.results import result_in_tables
 from adflow.bids.tsv import read_tsv, write_tsv
 from adflow.captions import Caption
+from adflow.cohort.labels import publishable_age
 from adflow.files import file_digest, write_text
 from adflow.stats.norms.curves import Person
 from adflow.stats.norms.file import Norms, read_norms
-from adflow.stats.norms.people import person_in, read_row, with_head
+from adflow.stats.norms.people import with_head
 from adflow.stats.norms.scores import OK, STATUSES, Score, nearest, score_scan
-from adflow.study.ratings import read_result
 
 CHARTED = (
     "hippocampus",
@@ -56,19 +56,21 @@ class Centiles:
 @Caption("Normative comparison", "regression on healthy people", "z-scores, percentiles")
 def compare_with_norms(
     qc: Path,
-    bids_dir: Path,
-    out_dir: Path,
-    scan: Scan,
+    volumes: Path,
     norms_file: Path,
+    engine: str,
+    revision: int,
     folder: Path,
-    labels: Path | None = None,
+    verdict: str | None = None,
+    age: float | None = None,
+    sex: str | None = None,
+    site: str | None = None,
 ) -> list[Path]:
-    """Write both files into ``folder``. ``qc`` shows that the scan's results have been published."""
-    norms, result = read_norms(norms_file), read_result(out_dir, scan)
-    method = output_origin(out_dir)[0], result.made and result.made.revision
-    row = read_row(bids_dir, labels, scan, out_dir)
-    person = with_head(person_in(row, norms.reference.site_column), result)
-    scores = score_scan(norms, result, person, method == (norms.engine, norms.revision))
+    """Write both files into ``folder``, from the tables that this engine and method revision made."""
+    norms, result = read_norms(norms_file), result_in_tables(Scan(""), qc, volumes)
+    result = replace(result, verdict=verdict or result.verdict)
+    person = with_head(Person(publishable_age(age), sex, site=site), result)
+    scores = score_scan(norms, result, person, (engine, revision) == (norms.engine, norms.revision))
     shared = dict(
         zip(SHARED_COLUMNS, (person.age, person.sex, norms.name, file_digest(norms_file)[:16]), strict=True)
     )
