@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from adflow.bids.names import Scan
+from adflow.bids.private import private_folder
 from adflow.bids.results import method_cells
 from adflow.cohort.labels import age_and_sex
 from adflow.errors import ModelError
@@ -170,7 +171,10 @@ def test_a_dataset_on_several_threads_gives_each_scans_own_row(model, tmp_path, 
     torch.set_num_threads(3)
     rows = predict_dataset(root, [model], device="cpu", saliency=True)
     assert list(on_each_core(lambda _: torch.get_num_threads(), range(9))) == [1] * 9
-    assert (torch.get_num_threads(), len(list(root.rglob("*_saliency.nii.gz")))) == (3, 2 * 11)
+    assert (torch.get_num_threads(), len(list(private_folder(root).rglob("*_saliency.nii.gz")))) == (
+        3,
+        2 * 11,
+    )
     torch.set_num_threads(1)
     for row in rows:
         age, sex = age_and_sex(root, scan := Scan(row["scan"]))
