@@ -18,6 +18,10 @@ _SPELLINGS = {
 }
 """ADNI's diagnoses."""
 _DIAGNOSIS = re.compile(r"diag|(^|_)dx|group|status|label|class")
+_SITE = re.compile(
+    r"(.*_)?(site|cent(er|re)|scanner|manufacturer|vendor|batch|hospital|clinic|cohort|study|protocol|coil)"
+    r"_?(id|code|name|model|serial|number|num|no|nr)?|field_strength"
+)
 _PREFIXES = PREFIXES | {"scan": "sub-"}
 _CONTROLS = ("cn", "hc", "nc", "control", "controls", "healthy", "normal", "nondemented", "non-demented")
 """Labels, in lower case, of the group that the others are compared with."""
@@ -79,6 +83,11 @@ class Condition:
 def is_diagnosis(column: str) -> bool:
     """Whether ADNI's spellings apply to a column. The site or country ``NL`` is not ``CN``."""
     return bool(_DIAGNOSIS.search(column))
+
+
+def is_site(column: str) -> bool:
+    """Whether a column says where or with what a scan was made, as ``site``, ``scanner`` and ``batch`` do."""
+    return bool(_SITE.fullmatch(column))
 
 
 def controls_first(labels: Iterable[str], then: Sequence[str] = ()) -> list[str]:

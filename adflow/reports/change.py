@@ -16,7 +16,8 @@ from adflow.bids.names import Person, Scan
 from adflow.bids.results import Result
 from adflow.reports.scatter import X_SPAN, Y_SPAN, Axis, axis
 from adflow.reports.slices import Figure, Panel, Plane, Volume, greys, tint
-from adflow.stats.rates import rates, read_change
+from adflow.stats.rates import rates
+from adflow.study.change import read_change
 
 RESCAN_SD = {"left_hippocampus": 0.7, "right_hippocampus": 0.7, BRAIN: 0.3, VENTRICLES: 1.0}
 """The root mean square change in percent between rescans, rounded up (docs/validation.md)."""

@@ -1,10 +1,12 @@
 """``group.html``: every scan in one table, those that need a look first, and the group's figures."""
 
+import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from adflow.bids import names
 from adflow.bids.description import output_origin
@@ -28,21 +30,30 @@ class Group:
     results: Sequence[Result]
     ages: Mapping[Scan, int]
     """In whole years."""
-    scanners: Mapping[Scan, dict[str, Any]]
+    scanners: Mapping[Scan, Mapping[str, Any]]
     outliers: Mapping[Scan, list[str]]
     mean_maps: Sequence[MeanMap]
     notices: Sequence[str]
     rates: Sequence[dict[str, Any]] = ()
     """The rows of ``group_rates.tsv``."""
+    analyses: Mapping[AnalysisFiles, bool] = field(default_factory=dict)
+    """Each with whether it is up to date. Only the private page lists them."""
 
 
-def write_group_page(out_dir: Path, group: Group) -> None:
+def write_group_page(folder: Path, out_dir: Path, group: Group) -> Path:
+    """``folder`` is ``out_dir`` or its private folder. Links lead to a file in ``folder`` if there is one."""
+    way_out = Path(os.path.relpath(out_dir, folder))
+
+    def link(name: str) -> str:
+        return quote(name if (folder / name).exists() else (way_out / name).as_posix())
+
     results, outliers, (_, dataset) = group.results, group.outliers, output_origin(out_dir)
     verdicts, models = Counter(r.verdict for r in results), _models(out_dir, results)
     methods, references = methods_html(out_dir, [result.scan for result in results if result.processed])
-    write_page(
-        out_dir / PAGE,
+    return write_page(
+        folder / PAGE,
         "group.html",
+        link=link,
         dataset=dataset,
         group=group,
         verdicts={verdict: verdicts[verdict] for verdict in VERDICTS},
@@ -54,7 +65,6 @@ def write_group_page(out_dir: Path, group: Group) -> None:
         reports={file.stem for file in out_dir.glob("sub-*.html")},
         limits={"z": OUTLYING_Z, "scans": LEAST_FOR_OUTLIERS},
         plots=volumes_against_age(results, group.ages),
-        analyses={files: files.is_of(results) for files in AnalysisFiles.finished_in(out_dir)},
         mean_maps=[_mean_figure(mean, sum(r.usable for r in results)) for mean in group.mean_maps],
         rates=summarise_rates(group.rates),
         methods=methods,
@@ -92,7 +102,7 @@ def _models(out_dir: Path, results: Sequence[Result]) -> dict[str, dict[str, Any
     return models
 
 
-def _row(result: Result, scanner: dict[str, Any], models: Mapping[str, dict[str, Any]]) -> dict[str, Any]:
+def _row(result: Result, scanner: Mapping[str, Any], models: Mapping[str, dict[str, Any]]) -> dict[str, Any]:
     rows, predictions = {row["model"]: row for row in result.predictions}, []
     for name, model in models.items():
         known = probabilities(rows.get(name, {}))

@@ -1,35 +1,35 @@
 """The group level: tables, a page and, if one is asked for, an analysis."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from adflow.bids.derivatives import check_output_folder, published_scanner
+from adflow.bids.derivatives import check_output_folder
 from adflow.bids.description import output_origin
 from adflow.bids.inputs import raw_source
 from adflow.bids.locks import lock
-from adflow.bids.names import DESCRIPTION, QC, Scan, counted, scans_with
+from adflow.bids.names import DESCRIPTION, QC, counted, scans_with
 from adflow.bids.predictions import given_name, told_apart
-from adflow.bids.raw import find_t1w, scan_of
+from adflow.bids.private import make_private_folder, private_folder, why_unusable
+from adflow.bids.raw import Found, find_t1w, scan_of
 from adflow.bids.results import ERROR, VERDICTS, Result, mixed_methods
-from adflow.cohort.labels import Labels, demographics, publishable_age
-from adflow.cohort.scans import scan_rows
-from adflow.cohort.tables import Row
 from adflow.engines.registry import ENGINES
 from adflow.errors import DatasetError
 from adflow.files import remove_partials
-from adflow.reports.group import PAGE, Group, write_group_page
+from adflow.reports.group import Group, write_group_page
 from adflow.reports.review import write_review_page
-from adflow.run.group_tables import atlas_rows, check_replaceable, write_tables
+from adflow.run import group_tables
 from adflow.run.logs import update_methods
 from adflow.run.person import update_rated_reports
-from adflow.run.table_notices import rating_notices
+from adflow.stats.analysis.files import AnalysisFiles
+from adflow.stats.analysis_sources import is_up_to_date
 from adflow.stats.mean_maps import write_mean_maps
 from adflow.stats.norms.outputs import group_notices, group_row
 from adflow.stats.outliers import find_outliers
-from adflow.stats.rates import gather_change, write_change_tables
-from adflow.study.ratings import read_result
+from adflow.stats.rates import GroupChange, gather_change, write_change_tables
+from adflow.study.atlases import atlas_notices
+from adflow.study.table import Study
 from adflow.workflows.settings import Settings
 
 _MOST_LISTED = 50
@@ -38,92 +38,151 @@ _MOST_LISTED = 50
 def run_group(settings: Settings) -> list[Result]:
     """Gather the results of the selected scans. Those that have none are listed, and are not an error.
 
-    If a requested analysis cannot be made, the other files are written, and then :class:`DatasetError`
-    is raised.
+    If a requested analysis cannot be made, :class:`DatasetError` is raised and nothing has changed.
     """
+    out_dir = settings.out_dir
     if settings.selection.shard != (1, 1):
         raise DatasetError("The group level is one job over all shards: leave out --shard.")
-    results, notices = _gather(settings)
-    plan = None
+    found = find_t1w(settings.bids_dir, settings.selection)
+    study = _open_study(settings, found)
+    results, question = study.results, None
     if settings.analysis.requested:
-        from adflow.run.analysis import plan_analysis, run_analysis  # Its libraries take seconds to load.
+        from adflow.run import analysis  # Its libraries take seconds to load.
 
-        plan = plan_analysis(settings, results)
-    cells, about_tables = _read_cells(settings, results)
-    notices += about_tables
+        question = analysis.read_question(settings, study)
     if settings.dry_run:
         print("".join(f"{r.scan.name}: {r.verdict}\n" for r in results) + "Dry run: nothing was written.")
         return results
-    out_dir, failure = settings.out_dir, None
-    pooled = [result for result in results if result.usable]
-    if mixed := mixed_methods(result.made for result in pooled):
-        pooled = []  # Results of different methods are listed, but nothing is computed over them.
-        notices.append(mixed)
-    years = {r.scan: publishable_age(demographics(cells.get(r.scan, {}))[0]) for r in pooled}
-    ages = {scan: age for scan, age in years.items() if age is not None}
-    norms = {r.scan: row for r in results if r.processed and (row := group_row(out_dir, r.scan))}
-    notices += group_notices(norms, ages)
-    atlases, about_atlases = atlas_rows(out_dir, results)
-    notices += about_atlases
-    change = gather_change(out_dir, settings.bids_dir, settings.labels, pooled)
-    notices += change.notices
-    scanners = {result.scan: published_scanner(out_dir, result.scan) for result in results}
-    engine, dataset = output_origin(out_dir)
-    space, outliers = ENGINES[engine].space, find_outliers(pooled)
+    for line in _without_results(results):  # Printed first, as they may be why an analysis fails.
+        print(line)
+    change, space = gather_change(study, _pooled(results)), ENGINES[output_origin(out_dir)[0]].space
+    plan = analysis.plan_analysis(question, study, change, space) if question else None
+    notices = [*_notices(settings, found, study), *change.notices()]
     with lock(out_dir, "group", lambda _: remove_partials(out_dir, lambda name: name.startswith("group"))):
-        write_tables(out_dir, results, scanners, outliers, norms, atlases)
-        write_change_tables(out_dir, change)
-        means = write_mean_maps(out_dir, [result.scan for result in pooled], space, settings.nprocs)
-        try:
-            findings = run_analysis(settings, plan, results, space) if plan else []
-        except DatasetError as error:
-            findings, failure = [], DatasetError(f"The analysis was not run. {error}")
-        shown = [*notices, "The analysis was not run. The terminal showed why."] if failure else notices
-        write_group_page(out_dir, Group(results, ages, scanners, outliers, means, shown, change.rates))
-        review = write_review_page(
-            out_dir, settings.bids_dir, dataset, results, outliers, space, settings.nprocs
-        )
+        moved = list(_move_analyses_out(settings))
+        findings = analysis.run_analysis(settings, plan) if plan else []
+        group, review = _write_shared_files(settings, study, change, space, notices)
+        page, outdated = _write_pages(settings, study, change, group)
     update_rated_reports(settings, results)
     update_methods(out_dir, [result.scan for result in results])
-    print("\n".join([*notices, *_summary(results, len(outliers)), *findings]))
+    print("\n".join([*group.notices, *moved, *outdated, _summary(group), *findings]))
     print(f"To look at each scan and rate it, open '{review}'")
-    print(f"The page is '{settings.out_dir / PAGE}'")
-    if failure:
-        raise failure
+    print(f"The page is '{page}'")
     return results
 
 
-def _gather(settings: Settings) -> tuple[list[Result], list[str]]:
-    """A result for each selected raw scan, and notices for the user."""
-    out_dir, found = settings.out_dir, find_t1w(settings.bids_dir, settings.selection)
-    if not (out_dir / DESCRIPTION).exists():
+def _open_study(settings: Settings, found: Found) -> Study:
+    """With a row for each selected raw scan. A dry run can check the options before there are results."""
+    out_dir = settings.out_dir
+    if (out_dir / DESCRIPTION).exists():
+        check_output_folder(out_dir, settings.bids_dir, output_origin(out_dir)[0])
+        group_tables.check_replaceable(out_dir)
+    elif not settings.dry_run:
         raise DatasetError(f"OUT_DIR '{out_dir}' holds no results. Run the participant level first.")
-    check_output_folder(out_dir, settings.bids_dir, output_origin(out_dir)[0])
-    check_replaceable(out_dir)
-    results = [read_result(out_dir, scan_of(file), settings.bids_dir) for file in found.files]
-    predictions = told_apart(out_dir, {result.scan: result.predictions for result in results})
-    results = [replace(result, predictions=predictions[result.scan]) for result in results]
-    refused = {scan_of(Path(name)): cause for name, cause in found.refused.items()}
-    results += [Result(scan, ERROR, cause) for scan, cause in refused.items()]
-    notices = [f"No matching T1w: {', '.join(found.without_t1w)}."] if found.without_t1w else []
-    notices += found.unused_notices
-    if unfinished := _unfinished(out_dir, results):
+    refused = [Result(scan_of(Path(name)), ERROR, cause) for name, cause in found.refused.items()]
+    scans = {*map(scan_of, found.files), *(result.scan for result in refused)}
+    study = Study.open(out_dir, scans, settings.bids_dir, settings.labels)
+    for line in study.labels.notices(settings.selection.is_everything) if study.labels else [study.fault]:
+        print(line)
+    predictions = told_apart(out_dir, {result.scan: result.predictions for result in study.results})
+    renamed = [replace(result, predictions=predictions[result.scan]) for result in study.results]
+    return study.with_results([*renamed, *refused])
+
+
+def _pooled(results: Sequence[Result]) -> list[Result]:
+    """Results of different methods are listed, but nothing is computed over them."""
+    usable = [result for result in results if result.usable]
+    return [] if mixed_methods(result.made for result in usable) else usable
+
+
+def _write_shared_files(
+    settings: Settings, study: Study, change: GroupChange, space: str, notices: Sequence[str]
+) -> tuple[Group, Path]:
+    """The tables, the mean maps and the review page. Returns what the group's page shows, and the review."""
+    out_dir, results = settings.out_dir, study.results
+    pooled = _pooled(results)
+    scans, outliers = [result.scan for result in pooled], find_outliers(pooled)
+    years = {row.scan: row.years for row in study.rows}
+    ages = {scan: age for scan in scans if (age := years[scan]) is not None}
+    norms = {r.scan: row for r in results if r.processed and (row := group_row(out_dir, r.scan))}
+    group_tables.write_qc(out_dir, study, outliers)
+    group_tables.write_measures(out_dir, study)
+    group_tables.write_atlases(out_dir, study)
+    group_tables.write_norms(out_dir, study, norms)
+    group_tables.write_predictions(out_dir, study)
+    write_change_tables(out_dir, change)
+    means = write_mean_maps(out_dir, scans, space, settings.nprocs)
+    dataset = output_origin(out_dir)[1]
+    review = write_review_page(out_dir, settings.bids_dir, dataset, results, outliers, space, settings.nprocs)
+    scanners, notices = {row.scan: row.scanner for row in study.rows}, [*notices, *group_notices(norms, ages)]
+    return Group(results, ages, scanners, outliers, means, notices, change.rate_rows), review
+
+
+def _write_pages(
+    settings: Settings, study: Study, change: GroupChange, group: Group
+) -> tuple[Path, list[str]]:
+    """The shared page and, if there are analyses, a private one that lists them.
+
+    Returns the page to open, and a line about each analysis that is out of date.
+    """
+    out_dir, private = settings.out_dir, private_folder(settings.out_dir, settings.private_dir)
+    page = write_group_page(out_dir, out_dir, group)
+    analyses = {
+        files: is_up_to_date(files.describe(), study, change) for files in AnalysisFiles.finished_in(private)
+    }
+    if analyses and not why_unusable(out_dir, settings.private_dir):
+        page = write_group_page(private, out_dir, replace(group, analyses=analyses))
+    return page, [
+        f"The analysis {files.name} is out of date, as results or labels have changed. Run it again."
+        for files, is_current in analyses.items()
+        if not is_current
+    ]
+
+
+def _move_analyses_out(settings: Settings) -> Iterator[str]:
+    """Earlier releases wrote analyses into the shared folder. Yields lines for the user."""
+    out_dir = settings.out_dir
+    if analyses := AnalysisFiles.all_in(out_dir):
+        listed = ", ".join(files.name for files in analyses)
+        if cause := why_unusable(out_dir, settings.private_dir):
+            yield (
+                f"Do not share OUT_DIR: it holds analyses ({listed}), which can give away diagnoses. They "
+                f"cannot be moved out, as {cause}. Name a folder for them with --private-dir."
+            )
+            return
+        private = make_private_folder(out_dir, settings.private_dir)
+        for files in analyses:
+            folder = files.move(private)
+            yield f"Moved the analysis {files.name} to '{folder}', as it can give away diagnoses."
+    if others := sorted(file.name for kind in ("vbm", "regions") for file in out_dir.glob(f"group_{kind}-*")):
+        yield f"Files that adflow left in OUT_DIR, but that may show an analysis: {counted(others)}."
+
+
+def _notices(settings: Settings, found: Found, study: Study) -> Iterator[str]:
+    """For the terminal and the page, so they quote no cell."""
+    results = study.results
+    if found.without_t1w:
+        yield f"No matching T1w: {', '.join(found.without_t1w)}."
+    yield from found.unused_notices
+    if unfinished := _unfinished(settings.out_dir, results):
         listed = counted(unfinished, _MOST_LISTED)
-        notices.append(f"Unfinished, without a report or a prediction that other scans have: {listed}.")
+        yield f"Unfinished, without a report or a prediction that other scans have: {listed}."
     if leftovers := _leftovers(settings, results):
-        listed = counted(leftovers, _MOST_LISTED)
-        notices.append(f"Left out, as their T1w is no longer in the raw dataset: {listed}.")
-    notices += rating_notices(settings)
-    notices += [f"{r.scan.name}: {r.rating_notice}." for r in results if r.rating_notice][:_MOST_LISTED]
-    if due := [
-        r.scan.name for r in results if r.usable and any(p["status"] == "failed_qc" for p in r.predictions)
-    ]:
-        notices.append(
-            f"Now usable, but without a prediction: {counted(due)}. Run the participant level again."
-        )
+        yield f"Left out, as their T1w is no longer in the raw dataset: {counted(leftovers, _MOST_LISTED)}."
+    yield from study.rating_notices()
+    if due := [result.scan.name for result in results if _awaits_prediction(result)]:
+        yield f"Now usable, but without a prediction: {counted(due)}. Run the participant level again."
     if not settings.selection.is_everything:
-        notices.append("The group files now describe only the selected scans, not the whole dataset.")
-    return sorted(results, key=lambda result: result.scan), notices
+        yield "The group files now describe only the selected scans, not the whole dataset."
+    if study.fault:
+        yield "Ages are not plotted: the dataset's tables have a fault, which the terminal showed."
+    if mixed := mixed_methods(result.made for result in results if result.usable):
+        yield mixed
+    yield from atlas_notices(results)
+
+
+def _awaits_prediction(result: Result) -> bool:
+    return result.usable and any(row["status"] == "failed_qc" for row in result.predictions)
 
 
 def _leftovers(settings: Settings, results: Sequence[Result]) -> list[str]:
@@ -134,38 +193,24 @@ def _leftovers(settings: Settings, results: Sequence[Result]) -> list[str]:
 
 def _unfinished(out_dir: Path, results: Sequence[Result]) -> list[str]:
     """The scans whose job seems to have ended between their images and their report."""
-    models = {given_name(row) for r in results for row in r.predictions}
-    return [
-        result.scan.name
-        for result in results
-        if result.processed
-        and (
-            len(result.predictions) < len(models)
-            or not (out_dir / f"{result.scan.participant_id}.html").exists()
-        )
-    ]
+    models = {given_name(row) for result in results for row in result.predictions}
+
+    def is_finished(result: Result) -> bool:
+        has_report = (out_dir / f"{result.scan.participant_id}.html").exists()
+        return has_report and len(result.predictions) >= len(models)
+
+    return [result.scan.name for result in results if result.processed and not is_finished(result)]
 
 
-def _read_cells(settings: Settings, results: Sequence[Result]) -> tuple[dict[Scan, Row], list[str]]:
-    """What the tables say of each scan, and notices. Only a fault in ``--labels`` stops the command."""
-    scans = [result.scan for result in results]
-    try:
-        table = Labels(settings.labels or settings.bids_dir, scans, settings.bids_dir)
-        for line in table.notices(settings.selection.is_everything):
-            print(line)
-        return scan_rows(table, settings.out_dir, scans, "diagnosis"), []
-    except DatasetError as error:
-        if settings.labels:
-            raise
-        print(error)  # It may quote a cell, so it stays off the page.
-        return {}, ["Ages are not plotted: the dataset's tables have a fault, which the terminal showed."]
-
-
-def _summary(results: Sequence[Result], outlying: int) -> list[str]:
-    counts, absent = Counter(r.verdict for r in results), [r for r in results if not r.processed]
-    verdicts = ", ".join(f"{counts[verdict]} {verdict}" for verdict in reversed(VERDICTS))
-    lines = [f"Scans: {verdicts}; {outlying} outlying."]
-    lines += [f"No results: {result.scan.name}: {result.reasons}" for result in absent[:_MOST_LISTED]]
+def _without_results(results: Sequence[Result]) -> Iterator[str]:
+    absent = [result for result in results if not result.processed]
+    for result in absent[:_MOST_LISTED]:
+        yield f"No results: {result.scan.name}: {result.reasons}"
     if len(absent) > _MOST_LISTED:
-        lines.append(f"No results for {len(absent) - _MOST_LISTED} more, which group_qc.tsv lists.")
-    return lines
+        yield f"No results for {len(absent) - _MOST_LISTED} more, which group_qc.tsv lists."
+
+
+def _summary(group: Group) -> str:
+    counts = Counter(result.verdict for result in group.results)
+    verdicts = ", ".join(f"{counts[verdict]} {verdict}" for verdict in reversed(VERDICTS))
+    return f"Scans: {verdicts}; {len(group.outliers)} outlying."

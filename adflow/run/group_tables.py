@@ -1,29 +1,28 @@
 """The group's tables."""
 
-import csv
-import glob
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from adflow.anatomy.quality.checks import MEANINGS
-from adflow.bids.names import IMAGES_WITHHELD, SCAN_COLUMNS, Scan, counted
-from adflow.bids.products import ATLASES, product_of
+from adflow.bids.names import IMAGES_WITHHELD, SCAN_COLUMNS, Scan
 from adflow.bids.raw import SCANNER_COLUMNS
-from adflow.bids.results import LESION_VOLUME, METHOD_COLUMNS, Result
-from adflow.bids.tsv import read_tsv, write_sidecar, write_tsv
-from adflow.cohort.columns import column_key
+from adflow.bids.results import METHOD_COLUMNS, Result
+from adflow.bids.tsv import write_sidecar, write_tsv
+from adflow.data.regions import measure_name
 from adflow.errors import DatasetError
-from adflow.files import read_json
-from adflow.stats.outliers import VOLUMES
 from adflow.stats.rates import RATE_COLUMNS
+from adflow.study.measures import THICKNESS, TISSUES, VOLUMES, Measure
+from adflow.study.table import ScanRow, Study
+
+Cells = dict[str, Any]
+
+_ATLAS_DIGEST = "atlas_digest"
 
 
 def check_replaceable(out_dir: Path) -> None:
     """Refuse to overwrite a table of the user's that has the name of one of adflow's."""
-    for name in ("qc", "volumes", "norms", "predictions", "change", "rates"):
+    for name in ("qc", "volumes", "thickness", "norms", "predictions", "change", "rates"):
         file = out_dir / f"group_{name}.tsv"
         if file.exists() and not _is_ours(file, RATE_COLUMNS[:3] if name == "rates" else SCAN_COLUMNS):
             raise DatasetError(f"OUT_DIR holds a {file.name} that adflow did not write. Move or rename it.")
@@ -34,87 +33,95 @@ def _is_ours(file: Path, first_columns: Sequence[str]) -> bool:
     return not start or start.startswith("\t".join(first_columns).encode())
 
 
-def write_tables(
-    out_dir: Path,
-    results: Sequence[Result],
-    scanners: Mapping[Scan, dict[str, Any]],
-    outliers: Mapping[Scan, list[str]],
-    norms: Mapping[Scan, dict[str, str]],
-    atlases: Mapping[str, Mapping[Scan, dict[str, str]]],
-) -> None:
-    """``group_qc.tsv`` has a row for every scan, and the others for those that were processed."""
+def write_qc(folder: Path, study: Study, outliers: Mapping[Scan, list[str]]) -> None:
+    """The only table that also has the scans without results."""
 
-    def write(name: str, rows: list[tuple[Result, dict[str, Any]]], *always: str) -> None:
-        found = dict.fromkeys([*SCAN_COLUMNS, *always, *(column for _, row in rows for column in row)])
-        whole = (r.scan.columns | row | scanners[r.scan] | r.method for r, row in rows)
-        table = write_tsv(out_dir / f"group_{name}.tsv", whole, [*found, *SCANNER_COLUMNS, *METHOD_COLUMNS])
-        write_sidecar(table, MEANINGS if name == "qc" else None)
+    def cells(result: Result) -> Cells:
+        row = {
+            "verdict": result.verdict,
+            "reasons": result.reasons,
+            "outlying": ", ".join(outliers.get(result.scan, ())),
+            "automatic_verdict": result.automatic_verdict,
+            **result.measures,
+        }
+        return row | {IMAGES_WITHHELD: "yes" if result.images_withheld else "no"} if result.processed else row
 
-    done = [result for result in results if result.processed]
-    keys = {name: f"{column_key(name)}_ml" for name in {name for r in done for name in r.regions}}
-    qc, volumes = [], []
-    for result in results:
-        flags = {"reasons": result.reasons, "outlying": ", ".join(outliers.get(result.scan, ()))}
-        withheld = {IMAGES_WITHHELD: "yes" if result.images_withheld else "no"} if result.processed else {}
-        automatic = {"automatic_verdict": result.automatic_verdict}
-        qc.append((result, {"verdict": result.verdict, **flags, **automatic, **result.measures, **withheld}))
-    for result in done:
-        tissues = {name: result.measures.get(name) for name in (*VOLUMES, LESION_VOLUME)}
-        regions = {keys[name]: volume for name, volume in result.regions.items()}
-        volumes.append((result, {"verdict": result.verdict, **tissues, **regions}))
-    write("qc", qc, "verdict", "reasons", "outlying")
-    write("volumes", volumes, "verdict", *VOLUMES, LESION_VOLUME)
-    write(
-        "norms",
-        [(r, {"verdict": r.verdict} | _norms(r, norms[r.scan])) for r in done if r.scan in norms],
-        "verdict",
-    )
-    for file in out_dir.glob("group_desc-*_volumes.tsv"):
-        if file.name.split("_")[1].removeprefix("desc-") not in atlases and _is_ours(file, SCAN_COLUMNS):
-            file.unlink()
-    for atlas, rows in atlases.items():
-        write(
-            f"desc-{atlas}_volumes",
-            [(r, {"verdict": r.verdict} | rows[r.scan]) for r in done if r.scan in rows],
-        )
-    predictions = [(result, row) for result in done for row in result.predictions]
-    write("predictions", predictions, "model", "status", "predicted")
+    rows = [(row, cells(row.result)) for row in study.rows]
+    _write(folder, "qc", rows, ["verdict", "reasons", "outlying"], MEANINGS)
 
 
-def _norms(result: Result, row: dict[str, str]) -> dict[str, Any]:
+def write_measures(folder: Path, study: Study) -> None:
+    """The volumes and the thickness. A failed scan has a row, but no numbers."""
+    done = _processed(study)
+    regions = dict.fromkeys(measure_name(region) for row in done for region in row.result.regions)
+    volumes = [*TISSUES.values(), *(VOLUMES[name] for name in regions)]
+    for name, measures in (("volumes", volumes), ("thickness", list(THICKNESS.values()))):
+        rows = [(row, _measured(row.result, measures)) for row in done]
+        _write(folder, name, rows, ["verdict", *(measure.column for measure in measures)])
+
+
+def _measured(result: Result, measures: Iterable[Measure]) -> Cells:
+    numbers = {measure.column: measure.read(result) for measure in measures} if result.usable else {}
+    return {"verdict": result.verdict} | numbers
+
+
+def write_atlases(folder: Path, study: Study) -> None:
+    """A table for each of the user's atlases. That of an atlas which no scan has any more is removed."""
+    atlases = dict.fromkeys(atlas for row in study.rows for atlas in row.result.atlases)
+    for sidecar in folder.glob("group_desc-*_volumes.json"):
+        atlas = sidecar.name.split("_")[1].removeprefix("desc-")
+        if atlas not in atlases and _ATLAS_DIGEST.encode() in sidecar.read_bytes():
+            sidecar.with_suffix(".tsv").unlink(missing_ok=True)
+            sidecar.unlink()
+    for atlas in atlases:
+        rows = [(row, _atlas_cells(row.result, atlas)) for row in study.rows if atlas in row.result.atlases]
+        _write(folder, f"desc-{atlas}_volumes", rows)
+
+
+def _atlas_cells(result: Result, atlas: str) -> Cells:
+    """Each region's whole volume, then its grey matter."""
+    volumes = result.atlases[atlas]
+    numbers: Cells = {f"{region}_ml": ml for region, ml in volumes.whole.items()}
+    numbers |= {f"{region}_ml_gm": ml for region, ml in volumes.grey.items()}
+    shown = numbers if result.usable else dict.fromkeys(numbers)
+    return {"verdict": result.verdict, **shown, _ATLAS_DIGEST: volumes.digest}
+
+
+def write_norms(folder: Path, study: Study, norms: Mapping[Scan, dict[str, str]]) -> None:
+    rows = [
+        (row, _norms_cells(row.result, norms[row.scan])) for row in _processed(study) if row.scan in norms
+    ]
+    _write(folder, "norms", rows, ["verdict"])
+
+
+def _norms_cells(result: Result, stored: dict[str, str]) -> Cells:
     """A scan may have been rated as failed since its z-scores were written."""
-    numbers = [name for name in row if name.endswith(("_z", "_percentile"))]
-    return row if result.usable else row | dict.fromkeys(numbers) | {"status": "failed_qc"}
+    cells: Cells = {"verdict": result.verdict} | stored
+    if result.usable:
+        return cells
+    numbers = [name for name in stored if name.endswith(("_z", "_percentile"))]
+    return cells | dict.fromkeys(numbers) | {"status": "failed_qc"}
 
 
-def atlas_rows(
-    out_dir: Path, results: Sequence[Result]
-) -> tuple[dict[str, dict[Scan, dict[str, str]]], list[str]]:
-    """For each of the user's atlases, each scan's volumes; and notices about what is missing or mixed."""
-    atlases: dict[str, dict[Scan, dict[str, str]]] = defaultdict(dict)
-    expected = [result.scan for result in results if result.processed and not result.images_withheld]
-    for scan in expected:
-        for file in (out_dir / scan.folder).glob(f"{glob.escape(scan.name)}_desc-*_dseg.tsv"):
-            suffix = file.name.removeprefix(f"{scan.name}_")
-            if product_of(suffix).stage == ATLASES:
-                with suppress(OSError, ValueError, LookupError, TypeError, csv.Error):
-                    row = _atlas_cells(read_tsv(file), read_json(file.with_suffix(".json"))["AtlasDigest"])
-                    atlases[suffix.removeprefix("desc-").removesuffix("_dseg.tsv")][scan] = row
-    notices = []
-    for name, rows in atlases.items():
-        if len({row["atlas_digest"] for row in rows.values()}) > 1:
-            notices.append(
-                f"Two different atlases have the name {name}. Run the participant level with one of them."
-            )
-        if lacking := [scan.name for scan in expected if scan not in rows]:
-            notices.append(f"Scans without the atlas {name}: {counted(lacking)}.")
-    return atlases, notices
+def write_predictions(folder: Path, study: Study) -> None:
+    rows = [(row, cells) for row in _processed(study) for cells in row.result.predictions]
+    _write(folder, "predictions", rows, ["model", "status", "predicted"])
 
 
-def _atlas_cells(regions: list[dict[str, str]], digest: str) -> dict[str, str]:
-    """Each region's whole volume, then its grey matter. Regions that share a name get their index too."""
-    uses = Counter(column_key(region["name"]) for region in regions)
-    keys = [key if uses[key := column_key(r["name"])] == 1 else f"{key}_{r['index']}" for r in regions]
-    pairs = list(zip(keys, regions, strict=True))
-    whole = {f"{key}_ml": region["volume_ml"] for key, region in pairs}
-    return whole | {f"{key}_ml_gm": region["gm_ml"] for key, region in pairs} | {"atlas_digest": digest}
+def _processed(study: Study) -> list[ScanRow]:
+    return [row for row in study.rows if row.result.processed]
+
+
+def _write(
+    folder: Path,
+    name: str,
+    rows: Iterable[tuple[ScanRow, Cells]],
+    first_columns: Sequence[str] = (),
+    meanings: Mapping[str, str] | None = None,
+) -> None:
+    """In the order of the scans' names, with the scanner and the method after each row's own cells."""
+    rows = sorted(rows, key=lambda pair: pair[0].scan)
+    own = dict.fromkeys([*SCAN_COLUMNS, *first_columns, *(column for _, cells in rows for column in cells)])
+    whole = ({**row.scan.columns, **cells, **row.scanner, **row.result.method} for row, cells in rows)
+    table = write_tsv(folder / f"group_{name}.tsv", whole, [*own, *SCANNER_COLUMNS, *METHOD_COLUMNS])
+    write_sidecar(table, meanings)

@@ -5,12 +5,13 @@ from pathlib import Path
 from adflow.bids.description import dataset_name
 from adflow.bids.inputs import raw_source
 from adflow.bids.masks import mask_files
-from adflow.bids.names import BRAIN_MASK, RATINGS, Scan, counted
+from adflow.bids.names import BRAIN_MASK, Scan, counted
 from adflow.bids.raw import Found, scan_of
 from adflow.cohort.labels import Labels
 from adflow.errors import DatasetError
 from adflow.stats.norms.file import OWN_CONTROLS, read_norms
 from adflow.study.ratings import read_ratings
+from adflow.study.table import unknown_ratings
 from adflow.workflows.settings import Settings
 
 
@@ -52,14 +53,6 @@ def _check_masks(settings: Settings, folder: Path) -> None:
         print(f"Not used, as they are not named after a scan's mask: {counted(unused)}.")
 
 
-def rating_notices(settings: Settings) -> list[str]:
-    """About the rows of ``ratings.tsv`` that name no scan."""
-    unknown = [
-        scan.name for scan in read_ratings(settings.out_dir) if not raw_source(settings.bids_dir, scan)
-    ]
-    return [f"Rows of {RATINGS} that name no scan: {counted(unknown, 50)}."] if unknown else []
-
-
 def table_notices(settings: Settings, found: Found) -> list[str]:
     """Lines for the terminal. They may quote cells, so they must stay out of the log."""
     try:
@@ -67,4 +60,6 @@ def table_notices(settings: Settings, found: Found) -> list[str]:
     except DatasetError as error:
         return [str(error)]
     everything = settings.selection.is_everything
-    return table.notices(all_scans=everything) + (rating_notices(settings) if everything else [])
+    return table.notices(all_scans=everything) + (
+        unknown_ratings(settings.out_dir, settings.bids_dir) if everything else []
+    )

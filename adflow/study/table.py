@@ -75,22 +75,16 @@ class Study:
     """By person, earliest visit first."""
     labels: Labels | None
     """None if the dataset's own tables have a fault."""
+    has_named_labels: bool = False
+    """Whether the user named the labels, which otherwise are the dataset's own tables."""
     fault: DatasetError | None = None
-    """That fault. It may quote a cell, so it must stay off pages and logs."""
+    """Why there are no labels. It may quote a cell, so it must stay off pages and logs."""
 
     @classmethod
     def open(
-        cls,
-        out_dir: Path,
-        scans: Iterable[Scan],
-        raw: Path | None = None,
-        labels: Path | None = None,
-        findings: Collection[str] = (),
+        cls, out_dir: Path, scans: Iterable[Scan], raw: Path | None = None, labels: Path | None = None
     ) -> "Study":
-        """Read the scans' results and the tables. Only a fault in ``labels`` raises an error here.
-
-        ``findings`` are columns that, like a diagnosis, only a first visit takes from the participant's row.
-        """
+        """Read the scans' results and the tables. Only a fault in ``labels`` raises an error here."""
         scans, table, fault = sorted(scans), None, None
         try:
             table = Labels(labels or raw or out_dir, scans, raw or out_dir)
@@ -99,8 +93,25 @@ class Study:
             if labels:
                 raise
             fault = error
-        rows = [_read_row(out_dir, raw, table, scan, findings) for scan in scans]
-        return cls(out_dir, raw, rows, table, fault)
+        rows = [_read_row(out_dir, raw, table, scan) for scan in scans]
+        return cls(out_dir, raw, rows, table, labels is not None, fault)
+
+    def with_results(self, results: Iterable[Result]) -> "Study":
+        """The same study, in which these results replace those of their scans."""
+        new = {result.scan: result for result in results}
+        return replace(self, rows=[replace(row, result=new.get(row.scan, row.result)) for row in self.rows])
+
+    def with_findings(self, columns: Collection[str]) -> "Study":
+        """Treat these columns like a diagnosis: only a first visit takes them from the participant's row."""
+        table = self.sound_labels()
+
+        def revised(row: ScanRow) -> ScanRow:
+            cells = table.row(row.scan)
+            for column in cells.keys() & columns:
+                cells[column] = table.row(row.scan, column).get(column)
+            return replace(row, cells=scan_cells(row.scan, row.scanner, cells))
+
+        return replace(self, rows=[revised(row) for row in self.rows])
 
     @property
     def results(self) -> list[Result]:
@@ -175,23 +186,16 @@ def unknown_ratings(out_dir: Path, raw: Path | None, known: Collection[Scan] = (
     return [f"Rows of {RATINGS} that name no scan: {counted(unknown, _MOST_LISTED)}."] if unknown else []
 
 
-def _read_row(
-    out_dir: Path, raw: Path | None, table: Labels | None, scan: Scan, findings: Collection[str]
-) -> ScanRow:
+def _read_row(out_dir: Path, raw: Path | None, table: Labels | None, scan: Scan) -> ScanRow:
     result, scanner = read_result(out_dir, scan, raw), published_scanner(out_dir, scan)
     if result.processed and not result.images_withheld:
         result = replace(result, atlases=read_atlases(out_dir, scan))
-    return ScanRow(result, scanner, scan_cells(scan, scanner, table, findings))
+    return ScanRow(result, scanner, scan_cells(scan, scanner, table.row(scan) if table else {}))
 
 
-def scan_cells(
-    scan: Scan, scanner: Mapping[str, Any], table: Labels | None, findings: Collection[str] = ()
-) -> Row:
+def scan_cells(scan: Scan, scanner: Mapping[str, Any], labels: Row) -> Row:
     """A scan's labels and names, and its sidecar's fields where the tables give none."""
-    cells = table.row(scan) if table else {}
-    for column in findings:
-        if table and column in cells:
-            cells[column] = table.row(scan, column).get(column)
+    cells = dict(labels)
     for column, value in scanner.items():
         if cells.get(column) is None:
             cells[column] = f"{value:g}" if isinstance(value, int | float) else value and str(value)

@@ -24,6 +24,7 @@ SCANNER = {"Manufacturer": "Siemens", "ManufacturersModelName": "Prisma", "Magne
 class Study:
     def __init__(self, folder, name="Test"):
         self.bids, self.out, self.random = folder / "bids", folder / "out", np.random.default_rng(0)
+        self.private = folder / "out.private"
         write_json(self.bids / names.DESCRIPTION, {"Name": name, "BIDSVersion": "1.10.0"})
         derivatives.write_dataset_files(self.out, self.bids, "fast", IMAGES_REVISION)
 

@@ -51,6 +51,10 @@ def group(study, *options):
     return main([str(study.bids), str(study.out), "group", *map(str, options)])
 
 
+def contents(study):
+    return {file: file.read_bytes() for root in (study.out, study.private) for file in root.glob("*.*")}
+
+
 @pytest.fixture(scope="module")
 def study(tmp_path_factory):
     """Patients have lost a fifth around the left hippocampus. There are two scanners."""
@@ -71,25 +75,25 @@ def study(tmp_path_factory):
 
 
 def test_a_planted_loss_is_found_and_named_by_both_analyses(study):
-    described = read_json(study.out / "group_vbm-diagnosis.json")
+    described = read_json(study.private / "group_vbm-diagnosis.json")
     assert described["Groups"] == {"CN": 10, "AD": 10}
     assert described["Covariates"] == ["age", "sex", "icv_ml", "scanner"]
     assert described["LeftOut"] == {"failed automatic quality control": 1, "later scan of a person": 1}
     (contrast,) = described["Contrasts"]
-    z = load_image(study.out / contrast["File"])
+    z = load_image(study.private / contrast["File"])
     distance = distance_from_hippocampus(z.grid)
     assert (z.data[distance < 6] < -contrast["BonferroniZ"]).all()
-    found = load_image(study.out / "group_vbm-diagnosis_contrast-1_thresholded.nii.gz").data != 0
+    found = load_image(study.private / "group_vbm-diagnosis_contrast-1_thresholded.nii.gz").data != 0
     assert (distance[found] < 20).mean() > 0.9 and np.abs(z.data[found]).min() >= contrast["FdrZ"]
-    peak = read_tsv(study.out / "group_vbm-diagnosis_clusters.tsv")[0]
+    peak = read_tsv(study.private / "group_vbm-diagnosis_clusters.tsv")[0]
     assert (peak["contrast"], peak["main_region"]) == ("AD − CN", "Left Hippocampus")
     assert peak["region"] in ("Left Hippocampus", "Left Parahippocampal")  # The planted ball takes in both.
-    regions = pd.read_csv(study.out / "group_regions-diagnosis.tsv", sep="\t")
+    regions = pd.read_csv(study.private / "group_regions-diagnosis.tsv", sep="\t")
     assert regions.query("p_corrected < 0.01")["region"].tolist() == ["left_hippocampus", "hippocampus"]
 
 
 def test_the_regional_table_equals_a_direct_fit(study):
-    ours = pd.read_csv(study.out / "group_regions-diagnosis.tsv", sep="\t", index_col="region")
+    ours = pd.read_csv(study.private / "group_regions-diagnosis.tsv", sep="\t", index_col="region")
     volumes = pd.read_csv(study.out / "group_volumes.tsv", sep="\t")
     data = volumes.merge(pd.DataFrame(PEOPLE), left_on="scan", right_on="participant_id")
     for region in ("left_hippocampus", "right_insula", "gm"):
@@ -109,7 +113,7 @@ def test_the_regional_table_equals_a_direct_fit(study):
 
 def test_the_page_and_the_figure(study, tmp_path):
     seen = ask(
-        study.out / "group_vbm-diagnosis.html",
+        study.private / "group_vbm-diagnosis.html",
         """return {text: document.body.innerText, bold: texts("td strong"), width: all("img")[0].naturalWidth,
             links: all("a").map((a) => a.getAttribute("href"))}""",
         tmp_path,
@@ -117,28 +121,34 @@ def test_the_page_and_the_figure(study, tmp_path):
     assert "scanner is 2 categories: Siemens Prisma 1.5 T (8), Siemens Prisma 3 T (12)" in seen["text"]
     assert "later scan of a person (1)" in seen["text"] and "@" not in seen["text"]
     assert "left hippocampus" in seen["bold"] and "Cluster 1 by region: Left Hippocampus" in seen["text"]
-    assert seen["width"] > 2000 and all((study.out / link).exists() for link in seen["links"])
-    picture = np.asarray(PIL.Image.open(study.out / "group_vbm-diagnosis_contrast-1_figure.png"), int)
+    assert seen["width"] > 2000 and all((study.private / link).exists() for link in seen["links"])
+    picture = np.asarray(PIL.Image.open(study.private / "group_vbm-diagnosis_contrast-1_figure.png"), int)
     blue, red = (picture[..., 2] - picture[..., 0] > 200), (picture[..., 0] - picture[..., 2] > 200)
     assert blue[:, :1800].any() and blue[:, 1900:].any() and red[:, 1900:].any()
-    assert 'href="group_vbm-diagnosis.html"' in (study.out / "group.html").read_text()
+    assert 'href="group_vbm-diagnosis.html"' in (study.private / "group.html").read_text()
 
 
 def test_a_null_contrast_finds_nothing_and_no_file_names_a_person(study):
     formula, unwanted = "coin + diagnosis + mmse + age", "participant_id != 019"
     options = ("--correction", "fwe", "--permutations", 19, "--harmonize", "site", "--select", unwanted)
     assert group(study, "--formula", formula, *options) == 0
-    assert read_tsv(study.out / "group_vbm-coin_clusters.tsv") == []
-    methods = (study.out / "group_vbm-coin_methods.md").read_text()
+    assert read_tsv(study.private / "group_vbm-coin_clusters.tsv") == []
+    methods = (study.private / "group_vbm-coin_methods.md").read_text()
     for words in ("site as 3 categories: 2 (", "mmse as a number", "no valid mmse (1)", "within each site"):
         assert words in methods
     assert "not selected (1)" in methods and "ComBat" in methods
-    assert "<b>" not in (study.out / "group_vbm-coin.html").read_text()
-    files = [file for file in study.out.glob("group_*-*") if file.suffix in (".tsv", ".json", ".md", ".html")]
+    assert "<b>" not in (study.private / "group_vbm-coin.html").read_text()
+    files = [
+        file for file in study.private.glob("group_*-*") if file.suffix in (".tsv", ".json", ".md", ".html")
+    ]
     text = "".join(file.read_text().split("base64,")[0] for file in files)
-    assert study.out / "group_regions-coin_sites.tsv" in files and "sub-" not in text and "!= 019" not in text
-    assert undescribed_columns(study.out, "group_*.tsv") == {}
-    assert (study.out / "group_vbm-diagnosis.html").exists()
+    assert (
+        study.private / "group_regions-coin_sites.tsv" in files
+        and "sub-" not in text
+        and "!= 019" not in text
+    )
+    assert undescribed_columns(study.out, "group_*.tsv") == undescribed_columns(study.private, "*.tsv") == {}
+    assert (study.private / "group_vbm-diagnosis.html").exists()
 
 
 def test_tfce_and_harmonised_volumes_in_a_folder_of_their_own(study, tmp_path):
@@ -161,7 +171,7 @@ def test_tfce_and_harmonised_volumes_in_a_folder_of_their_own(study, tmp_path):
         ("1", "Left Hippocampus", "0.05")
     }
     assert len(read_tsv(tmp_path / "group_regions-mystudy_harmonized.tsv")) == 20
-    assert not list(study.out.glob("*mystudy*"))
+    assert not list(study.private.glob("*mystudy*"))
 
 
 def test_each_peak_has_its_own_region_and_specks_are_left_out():
@@ -205,18 +215,15 @@ def test_blocks_give_what_nilearns_second_level_model_does(study, tmp_path):
         (["--covariates", "colour"], "no column 'colour'"),
         (["--test", "("], "cannot be read"),
         (["--test", "diagnosis:years"], "several visits|No scan is left"),
+        (["--select", "participant_id != 003|O04"], "'O04' is to be left out"),
     ],
 )
-def test_an_analysis_that_fails_leaves_no_older_result(study, capsys, options, message):
-    older = [
-        write_text(study.out / f"group_{end}", "")
-        for end in ("vbm-old.html", "vbm-old.json", "regions-old.tsv")
-    ]
-    assert group(study, "--label-column", "diagnosis", "--analysis", "old", *options) == 1
+def test_an_analysis_that_fails_changes_nothing(study, capsys, options, message):
+    before = contents(study)
+    assert group(study, "--label-column", "diagnosis", *options) == 1
     said = capsys.readouterr().err
     assert any(words in said for words in message.split("|"))
-    assert not any(file.exists() for file in older)
-    assert (study.out / "group_vbm-diagnosis.html").exists()
+    assert contents(study) == before
 
 
 def test_results_of_different_methods_are_not_pooled(study, capsys):
@@ -228,28 +235,34 @@ def test_results_of_different_methods_are_not_pooled(study, capsys):
     for file in sidecars:
         file.unlink()
     assert status == 1 and "different methods" in capsys.readouterr().err
-    assert not list(study.out.glob("group_*-age*"))
+    assert not list(study.private.glob("group_*-age*"))
 
 
-def test_an_analysis_is_out_of_date_once_a_verdict_changes(study):
-    file = Scan("sub-001").path(study.out, names.QC)
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("out/sub-001/anat/sub-001_qc.tsv", "pass", "fail"),
+        ("bids/participants.tsv", str(PEOPLE[3]["age"]), "61.5"),
+        ("bids/participants.tsv", "\tF\t", "\tM\t"),
+    ],
+)
+def test_an_analysis_is_out_of_date_once_a_verdict_or_label_changes(study, capsys, name, old, new):
+    file = study.out.parent / name
     content = file.read_text()
-    for text, outdated in ((content.replace("pass", "fail"), True), (content, False)):
+    for text, outdated in ((content.replace(old, new, 1), True), (content, False)):
         write_text(file, text)
         assert group(study) == 0
-        assert ("made from other results" in (study.out / "group.html").read_text()) == outdated
+        assert ("made from other results" in (study.private / "group.html").read_text()) == outdated
+        assert ("The analysis diagnosis is out of date" in capsys.readouterr().out) == outdated
 
 
-def test_a_full_disk_leaves_nothing_and_a_killed_jobs_files_are_removed(study):
-    before, limit = (
-        set(study.out.iterdir()),
-        partial(resource.setrlimit, resource.RLIMIT_FSIZE, (10**6, 10**6)),
-    )
-    (study.out / ".partial-0-group_vbm-age.html").touch()
-    done = adflow(study.bids, study.out, "group", "--label-column", "age", preexec_fn=limit)
+def test_a_full_disk_changes_nothing_and_a_killed_jobs_files_are_removed(study):
+    before, limit = contents(study), partial(resource.setrlimit, resource.RLIMIT_FSIZE, (10**6, 10**6))
+    write_text(study.private / ".partial-analysis-diagnosis/group_vbm-diagnosis.html", "")
+    done = adflow(study.bids, study.out, "group", "--label-column", "diagnosis", preexec_fn=limit)
     assert done.returncode == 1
     assert "File too large" in done.stderr and "Traceback" not in done.stderr
-    assert set(study.out.iterdir()) == before
+    assert contents(study) == before
 
 
 def test_a_group_run_without_an_analysis_loads_none_of_its_libraries():

@@ -1,12 +1,24 @@
-"""Where the results of an analysis are."""
+"""Where the results of an analysis are, and how they are replaced without touching the user's own files."""
 
+import filecmp
+import itertools
 import re
-from collections.abc import Iterable
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from adflow.bids.results import Result
-from adflow.files import digest, read_json
+from adflow.errors import DatasetError
+from adflow.files import atomic, read_json, write_json
+
+_UNRECORDED = re.compile(
+    r"group_vbm-(?P<maps>[0-9A-Za-z]+)(\.html|\.json|_clusters\.(tsv|json)|_methods\.(md|bib)"
+    r"|_contrast-\d+_((z|p|thresholded)\.nii\.gz|figure\.(png|pdf)))"
+    r"|group_regions-(?P<tables>[0-9A-Za-z]+)(_sites|_harmonized)?\.(tsv|json)"
+)
+"""Every name that an analysis of 0.3.0 or earlier could give a file. It kept no list of them."""
 
 
 @dataclass(frozen=True)
@@ -16,9 +28,31 @@ class AnalysisFiles:
     """Letters and digits."""
 
     @classmethod
+    def all_in(cls, folder: Path) -> list["AnalysisFiles"]:
+        """Also those that a killed job left unfinished."""
+        names = (file.stem.removeprefix("group_vbm-") for file in sorted(folder.glob("group_vbm-*.json")))
+        return [cls(folder, name) for name in names if name.isalnum()]
+
+    @classmethod
     def finished_in(cls, folder: Path) -> list["AnalysisFiles"]:
-        pages = sorted(folder.glob("group_vbm-*.html"))
-        return [cls(folder, page.stem.removeprefix("group_vbm-")) for page in pages]
+        return [files for files in cls.all_in(folder) if files.page.exists()]
+
+    @classmethod
+    def choose(cls, folder: Path, label: str, name: str, is_default: bool = False) -> "AnalysisFiles":
+        """The place of the analysis that the user calls ``name``, whose letters and digits are ``label``.
+
+        ``model_11`` and ``model1.1`` have the same label, so whichever comes second gets ``model11No2``.
+        """
+        present = cls.all_in(folder)
+        for files in present:
+            recorded = files.describe().get("Name")
+            # Earlier releases recorded none. Theirs is replaced only if no other can be meant.
+            is_plainly_meant = files.name == label and (is_default or name == label)
+            if recorded == name or (recorded is None and is_plainly_meant):
+                return files
+        taken = {files.name.casefold() for files in present}
+        labels = itertools.chain([label], (f"{label}No{number}" for number in itertools.count(2)))
+        return cls(folder, next(label for label in labels if label.casefold() not in taken))
 
     def vbm(self, suffix: str) -> Path:
         return self.folder / f"group_vbm-{self.name}{suffix}"
@@ -42,22 +76,67 @@ class AnalysisFiles:
     def clusters(self) -> Path:
         return self.vbm("_clusters.tsv")
 
-    def owns(self, file_name: str) -> bool:
-        return bool(re.match(rf"group_(vbm|regions)-{re.escape(self.name)}[_.]", file_name))
+    def describe(self) -> dict[str, Any]:
+        """The description, or nothing if it is missing or damaged."""
+        try:
+            return dict(read_json(self.description))
+        except (OSError, ValueError, TypeError):
+            return {}
+
+    def own_files(self) -> list[Path]:
+        """Those that adflow wrote, in the order in which to write them."""
+        if not self.description.exists():
+            return []
+        recorded = self.describe().get("Files")
+        found = self.folder.glob(f"group_*-{self.name}*")
+        if recorded:
+            return self._in_order([file for file in found if file.name in recorded])
+        return self._in_order([file for file in found if _analysis_of(file) == self.name])
+
+    def _in_order(self, files: list[Path]) -> list[Path]:
+        """The description first, as it lists the others, and the page last."""
+        return sorted(files, key=lambda file: (file != self.description, file == self.page, file))
 
     def remove(self) -> None:
-        for file in [self.page, *self.folder.glob("group_*")]:
-            if self.owns(file.name):
-                file.unlink(missing_ok=True)
+        for file in reversed(self.own_files()):
+            file.unlink()
 
-    def is_of(self, results: Iterable[Result]) -> bool:
-        """Whether the scans' results and verdicts are still those that the analysis was made from."""
+    @contextmanager
+    def replacing(self) -> Iterator["AnalysisFiles"]:
+        """Yield a hidden place to write to. Its files replace this analysis once the block has succeeded."""
+        draft = AnalysisFiles(self.folder / f".partial-analysis-{self.name}", self.name)
+        shutil.rmtree(draft.folder, ignore_errors=True)
+        draft.folder.mkdir(parents=True)
         try:
-            return read_json(self.description)["ResultsDigest"] == results_digest(results)
-        except (OSError, ValueError, LookupError, TypeError):
-            return False
+            yield draft
+            written = draft._in_order(list(draft.folder.iterdir()))
+            write_json(draft.description, draft.describe() | {"Files": [file.name for file in written]})
+            own = self.own_files()
+            for target in (self.folder / file.name for file in written):
+                if target.exists() and target not in own:
+                    raise DatasetError(f"adflow did not write '{target}'. Move or rename it.")
+            self.remove()
+            for file in written:
+                file.replace(self.folder / file.name)
+        finally:
+            shutil.rmtree(draft.folder, ignore_errors=True)
+
+    def move(self, folder: Path) -> Path:
+        """Into ``folder`` or, if the name is taken there, into a new folder inside it. Returns which."""
+        files = self.own_files()
+        places = itertools.chain([folder], (folder / f"earlier-{number}" for number in itertools.count(1)))
+        place = next(place for place in places if not any(_differs(f, place / f.name) for f in files))
+        for file in files:
+            with atomic(place / file.name) as partial:
+                shutil.copy2(file, partial)
+        self.remove()
+        return place
 
 
-def results_digest(results: Iterable[Result]) -> str:
-    """Of all scans that did not fail, whether selected or not, so it says nothing of a label."""
-    return digest(sorted((r.scan.name, r.made.identity if r.made else "") for r in results if r.usable))
+def _analysis_of(file: Path) -> str | None:
+    found = _UNRECORDED.fullmatch(file.name)
+    return found and (found["maps"] or found["tables"])
+
+
+def _differs(file: Path, other: Path) -> bool:
+    return other.exists() and not filecmp.cmp(file, other, shallow=False)

@@ -7,15 +7,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from adflow.bids.names import Scan
-from adflow.cohort.columns import Kind, column_kind, is_code
-from adflow.cohort.conditions import Condition, class_of, controls_first
+from adflow.cohort.columns import Kind, column_kind
+from adflow.cohort.conditions import Condition, class_of, controls_first, is_diagnosis, is_site
 from adflow.cohort.tables import Row
 from adflow.cohort.values import parse_number, same_value
 from adflow.errors import DatasetError
 from adflow.stats.analysis.formula import SCANNER, Model, Variable, variables_in
+from adflow.study.selection import Selected
 
 LEAST_PEOPLE = 3
 MOST_GROUPS = 6
+_STAGES = ("EMCI", "LMCI")
 
 KindOf = Callable[[str, Sequence[str]], Kind]
 
@@ -44,6 +46,12 @@ class Sample:
     """Numbers of scans, by the reason. Their names would tell who has which label."""
 
 
+@dataclass(frozen=True)
+class _Candidate:
+    scan: Scan
+    cells: Row
+
+
 def choose_sample(
     cells: Mapping[Scan, Row],
     model: Model,
@@ -56,61 +64,52 @@ def choose_sample(
     A standard covariate that most scans lack is dropped, rather than those scans. ``excluded`` counts the
     scans that are not even in ``cells``.
     """
-    site = model.site
-    selected = {
-        scan: row for scan, row in cells.items() if all(c.holds(row.get(c.column)) for c in conditions)
-    }
-    tested = variables_in(model.tests)
-    labelled = [row for row in selected.values() if all(row.get(v.column) is not None for v in tested)]
+    site, tested = model.site, variables_in(model.tests)
+    selected = Selected([_Candidate(*item) for item in cells.items()]).meeting(conditions, "not selected")
+    labelled = selected.having([variable.column for variable in tested]).rows
     unused = {
         name: "unknown for most scans"
         for name in sorted(model.optional)
-        if 2 * sum(row.get(name) is not None for row in labelled) < len(labelled)
+        if 2 * sum(row.cells.get(name) is not None for row in labelled) < len(labelled)
     }
     variables = [variable for variable in model.variables if variable.column not in unused]
-    rows, left_out = _one_scan_each(selected, [variable.column for variable in variables])
-    left_out = Counter({**(excluded or {}), "not selected": len(cells) - len(selected), **left_out})
-    grouping = [variable for variable in variables if variable in tested or variable.column == site]
-    categories = {v for v in variables if _is_category(v, _texts(rows, v), model, kind)}
-    while small := {scan for v in grouping if v in categories for scan in _in_small_groups(rows, v, site)}:
-        left_out[f"in a group of fewer than {LEAST_PEOPLE}"] += len(small)
-        rows = {scan: row for scan, row in rows.items() if scan not in small}
-    if not rows:
-        raise DatasetError(f"No scan is left to analyse. Left out: {counts(+left_out) or 'no usable scan'}.")
-    codings = {v: _coding(v, _texts(rows, v), v in categories, site) for v in variables}
+    selected = selected.having([variable.column for variable in variables], "no valid {}").one_scan_each()
+    categories = {v for v in variables if _is_category(v, _texts(selected.rows, v), model, kind)}
+    groupings = [v for v in variables if v in categories and (v in tested or v.column == site)]
+
+    def code(variable: Variable) -> Coding:
+        texts = _texts(selected.rows, variable)
+        return (
+            _categories(variable, texts, site, conditions)
+            if variable in categories
+            else _numbers(variable, texts)
+        )
+
+    # Leaving out one small group may make another small.
+    while small := {scan for v in groupings for scan in _in_small_groups(selected.rows, code(v))}:
+        selected = selected.keep(
+            lambda row: row.scan not in small, f"in a group of fewer than {LEAST_PEOPLE}"
+        )
+    left_out = Counter(excluded or {}) + selected.counts
+    if not selected.rows:
+        raise DatasetError(f"No scan is left to analyse. Left out: {counts(left_out) or 'no usable scan'}.")
+    codings = {variable: code(variable) for variable in variables}
     for variable in tested:
-        _check_tested(variable, codings[variable], +left_out)
+        _check_tested(variable, codings[variable], left_out)
     constant = [variable for variable, coding in codings.items() if not np.ptp(coding.values)]
     unused |= {str(variable): "the same for everyone" for variable in constant}
     if SCANNER in model.optional:  # One scanner needs no remark.
         unused.pop(SCANNER, None)
-    return Sample(list(rows), {v: c for v, c in codings.items() if v not in constant}, unused, +left_out)
+    varying = {variable: coding for variable, coding in codings.items() if variable not in constant}
+    return Sample([row.scan for row in selected.rows], varying, unused, left_out)
 
 
 def counts(numbers: Mapping[str, int]) -> str:
     return ", ".join(f"{name} ({number})" for name, number in numbers.items())
 
 
-def is_site(column: str) -> bool:
-    """Whether a column says where a scan was made, as ``site``, ``scanner`` and ``batch`` do."""
-    return is_code(column) and column not in ("sex", "diagnosis", "dx", "group")
-
-
-def _texts(rows: Mapping[Scan, Row], variable: Variable) -> list[str]:
-    return [str(row[variable.column]) for row in rows.values()]
-
-
-def _one_scan_each(cells: Mapping[Scan, Row], needed: Sequence[str]) -> tuple[dict[Scan, Row], Counter[str]]:
-    rows, people, left_out = {}, set(), Counter[str]()
-    for scan, row in cells.items():
-        if scan.participant_id in people:
-            left_out["later scan of a person"] += 1
-        elif lacking := next((name for name in needed if row.get(name) is None), None):
-            left_out[f"no valid {lacking}"] += 1
-        else:
-            people.add(scan.participant_id)
-            rows[scan] = row
-    return rows, left_out
+def _texts(rows: Sequence[_Candidate], variable: Variable) -> list[str]:
+    return [str(row.cells[variable.column]) for row in rows]
 
 
 def _is_category(variable: Variable, texts: Sequence[str], model: Model, kind: KindOf) -> bool:
@@ -124,25 +123,31 @@ def _is_category(variable: Variable, texts: Sequence[str], model: Model, kind: K
     return False
 
 
-def _coding(variable: Variable, texts: Sequence[str], is_category: bool, site: str | None) -> Coding:
-    if not is_category:
-        numbers = np.array([parse_number(text) for text in texts], float)
-        powers = (numbers - numbers.mean()) ** variable.power
-        return Coding(powers - powers.mean(), [])
-    spellings: dict[str, str] = {}
-    of_sites = variable.column == site or is_site(variable.column)
+def _numbers(variable: Variable, texts: Sequence[str]) -> Coding:
+    numbers = np.array([parse_number(text) for text in texts], float)
+    powers = (numbers - numbers.mean()) ** variable.power
+    return Coding(powers - powers.mean(), [])
+
+
+def _categories(
+    variable: Variable, texts: Sequence[str], site: str | None, conditions: Sequence[Condition]
+) -> Coding:
+    column, spellings = variable.column, dict[str, str]()
+    # Both are MCI, unless the user chose both by name, or there is nobody else.
+    named = [value for c in conditions if c.column == column and c.relation != "!=" for value in c.values]
+    compares_stages = {*map(str.upper, named)} >= {*_STAGES} or {*map(str.upper, texts)} == {*_STAGES}
     for text in dict.fromkeys(texts):
-        known = list(spellings.values())
-        # The site NL is not the diagnosis CN.
-        new = text if of_sites else class_of(text, {}, known)
+        known = [*spellings.values(), *(_STAGES if compares_stages else ())]
+        new = class_of(text, {}, known) if is_diagnosis(column) else text
         spellings[text] = next((level for level in known if same_value(level, new)), new)
     levels = controls_first(spellings.values())
-    return Coding(np.array([levels.index(spellings[text]) for text in texts], int), levels, of_sites)
+    indices = np.array([levels.index(spellings[text]) for text in texts], int)
+    return Coding(indices, levels, column == site or is_site(column))
 
 
-def _in_small_groups(rows: Mapping[Scan, Row], variable: Variable, site: str | None) -> list[Scan]:
-    groups = _coding(variable, _texts(rows, variable), True, site).values
-    return [scan for scan, size in zip(rows, np.bincount(groups)[groups], strict=True) if size < LEAST_PEOPLE]
+def _in_small_groups(rows: Sequence[_Candidate], coding: Coding) -> list[Scan]:
+    sizes = np.bincount(coding.values)[coding.values]
+    return [row.scan for row, size in zip(rows, sizes, strict=True) if size < LEAST_PEOPLE]
 
 
 def _check_tested(variable: Variable, coding: Coding, left_out: Mapping[str, int]) -> None:
