@@ -29,7 +29,7 @@ from adflow.run.execution import execute
 from adflow.run.person import Report
 from tests import planted
 from tests.datasets import adflow_here, demo_head, make_dataset
-from tests.reports.browser import ask
+from tests.reports.browser import Browser
 from tests.reports.synthetic import LEFT_HIPPOCAMPUS, MODULATED, distance_from_hippocampus
 from tests.test_docs import PAGES, examples
 
@@ -116,13 +116,11 @@ class Copies:
 
 def review(folder):
     """Fail one scan on the review page, and save the ratings as a browser does."""
-    script = f"""go(rows.findIndex((row) => row.scan.startsWith("{BLURRED}")));
-        document.body.dispatchEvent(new KeyboardEvent("keydown", {{ key: "f", bubbles: true }}));
-        return table();"""
-    page = Path("derivatives/group_review.html")
-    for name in PEOPLE:  # The probed copy of the page looks for its pictures beside it.
-        (folder / name).symlink_to(page.with_name(name).absolute())
-    write_text(folder / "Downloads/ratings.tsv", ask(page, script, folder))
+    with Browser(folder) as browser:
+        browser.open(Path("derivatives/group_review.html"))
+        browser.ask(f'go(rows.findIndex((row) => row.scan.startsWith("{BLURRED}")));')
+        browser.press("f", "s", "A", "Enter", "s")
+        browser.downloaded()
 
 
 def run(line):

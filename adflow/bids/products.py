@@ -248,4 +248,10 @@ def belongs_to(unit: Unit, file_name: str) -> bool:
 def ignored_patterns() -> list[str]:
     """The lines of ``.bidsignore``."""
     words = (product.suffix.split(".")[0].split("_")[-1] for product in PRODUCTS if not product.in_bids)
-    return [*dict.fromkeys(f"*_{word}.*" for word in words), "*.html", "group_*", "figures", names.RATINGS]
+    return [
+        *dict.fromkeys(f"*_{word}.*" for word in words),
+        "*.html",
+        "group_*",
+        "figures",
+        names.RATING_FILES,
+    ]

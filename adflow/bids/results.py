@@ -60,6 +60,10 @@ class Result:
     """What made the scan's images."""
     overruled: str | None = None
     """adflow's own verdict, if ``verdict`` is the user's rating."""
+    rated: str = ""
+    """Who rated the scan, how and why. ``reasons`` begins with this."""
+    disputed: bool = False
+    """Whether its raters disagree."""
     rating_notice: str | None = None
     """Why the user's rating is not used, if it is not."""
     thickness: dict[str, float] = field(default_factory=dict)
@@ -70,6 +74,10 @@ class Result:
     @property
     def automatic_verdict(self) -> str:
         return self.overruled or self.verdict
+
+    @property
+    def automatic_reasons(self) -> str:
+        return self.reasons.removeprefix(self.rated).removeprefix("; ")
 
     @property
     def method(self) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from adflow.engines.registry import ENGINES
 from adflow.errors import DatasetError
 from adflow.models.folder import ModelInfo
 from adflow.models.recipe import InputSpec
-from adflow.study.ratings import read_ratings, read_result
+from adflow.study.ratings import rated_verdict, read_result
 
 log = logging.getLogger(__name__)
 
@@ -83,10 +83,10 @@ class Source:
 
         adflow's own count as failed if they have no verdict (unfinished) or an error note (outdated).
         """
-        file, rating = scan.path(self.root, QC), read_ratings(self.root).get(scan)
-        if rating and (result := read_result(self.root, scan)).processed:
+        file, rated = scan.path(self.root, QC), rated_verdict(self.root, scan)
+        if rated and (result := read_result(self.root, scan)).processed:
             return not result.usable
-        if rating and rating.verdict == "fail":
+        if rated == "fail":
             return True
         if not file.exists():
             return self.engine is not None

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from adflow.bids.names import Scan
+from adflow.bids.provenance import Provenance
 from adflow.bids.results import VERDICTS, Result
 from adflow.errors import ScanError
 from adflow.files import digest
@@ -13,7 +14,8 @@ from adflow.imaging.threads import ahead
 from adflow.reports.page import write_page
 from adflow.reports.scan.figures import ScanFigures
 from adflow.reports.scan.strip import strip_file, write_strip
-from adflow.study.ratings import read_ratings, why_final
+from adflow.study.rating_files import NO_TIME, Rating, rating_files, read_ratings
+from adflow.study.ratings import why_final
 
 PAGE = "group_review.html"
 
@@ -28,7 +30,6 @@ def write_review_page(
     threads: int,
 ) -> Path:
     """The doubtful scans come first, by adflow's own verdict, so that rating does not change the order."""
-    ratings = read_ratings(out_dir)
     shown = sorted(
         (result for result in results if result.processed),
         key=lambda r: (VERDICTS.index(r.automatic_verdict), r.scan not in outliers, r.scan.name),
@@ -39,18 +40,28 @@ def write_review_page(
             "scan": result.scan.name,
             "report": f"{result.scan.participant_id}.html",
             "automatic": result.automatic_verdict,
-            "reasons": "; ".join(filter(None, [result.reasons, result.rating_notice])),
+            "reasons": "; ".join(filter(None, [result.automatic_reasons, result.rating_notice])),
             "outlying": ", ".join(outliers.get(result.scan, ())),
             "final": why_final(result),
-            "fingerprint": result.made.fingerprint if result.made else "",
+            "same_input": [result.made.rated_input, *result.made.rated_as] if result.made else [""],
             "picture": picture,
         }
         for result, picture in zip(shown, pictures, strict=True)
     ]
-    lapsed = {r.scan for r in shown if r.scan in ratings and ratings[r.scan].has_lapsed(r.made)}
-    stored = {scan.name: vars(rating) | {"lapsed": scan in lapsed} for scan, rating in ratings.items()}
-    content = {"rows": rows, "stored": stored, "key": digest(dataset)[:16]}
+    made = {result.scan: result.made for result in shown}
+    stored = {
+        scan.name: [_stored_row(rating, made.get(scan)) for rating in ratings]
+        for scan, ratings in read_ratings(out_dir).items()
+    }
+    files = [file.name for file in rating_files(out_dir)]
+    content = {"rows": rows, "stored": stored, "files": files, "key": digest(dataset)[:16]}
     return write_page(out_dir / PAGE, "review.html", dataset=dataset, content=content)
+
+
+def _stored_row(rating: Rating, made: Provenance | None) -> dict[str, Any]:
+    """With the time as JavaScript writes it, so that the page can compare times as text."""
+    time = rating.time.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    return vars(rating) | {"time": "" if rating.time == NO_TIME else time, "lapsed": rating.has_lapsed(made)}
 
 
 def _picture_link(out_dir: Path, bids_dir: Path, result: Result, space: str) -> str | None:

@@ -10,8 +10,8 @@ from adflow.bids.raw import Found, scan_of
 from adflow.cohort.labels import Labels
 from adflow.errors import DatasetError
 from adflow.stats.norms.file import OWN_CONTROLS, read_norms
-from adflow.study.ratings import read_ratings
-from adflow.study.table import unknown_ratings
+from adflow.study.rating_files import read_ratings
+from adflow.study.ratings import rating_notices
 from adflow.workflows.settings import Settings
 
 
@@ -61,5 +61,5 @@ def table_notices(settings: Settings, found: Found) -> list[str]:
         return [str(error)]
     everything = settings.selection.is_everything
     return table.notices(all_scans=everything) + (
-        unknown_ratings(settings.out_dir, settings.bids_dir) if everything else []
+        rating_notices(settings.out_dir, settings.bids_dir) if everything else []
     )

@@ -1,61 +1,76 @@
-"""``ratings.tsv``: the user's own verdicts, which overrule adflow's wherever a result is read."""
+"""The raters' verdicts, which overrule adflow's wherever a result is read."""
 
-import re
-from dataclasses import dataclass, replace
-from functools import lru_cache
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from adflow.anatomy.quality.checks import CHECKS
-from adflow.bids.names import RATINGS, Scan
-from adflow.bids.provenance import Provenance
+from adflow.bids.inputs import raw_source
+from adflow.bids.names import QC, RATING_FILES, RATINGS, Scan, counted
+from adflow.bids.provenance import Provenance, read_provenance
 from adflow.bids.results import Result, read_stored_result
-from adflow.bids.tsv import MISSING, unguarded
-from adflow.cohort.columns import column_key
-from adflow.cohort.sheets import read_records
-from adflow.errors import DatasetError
-from adflow.files import digest
+from adflow.bids.tsv import MISSING
+from adflow.study.rating_files import WORST_FIRST, Rating, named_like_ratings, rating_files, read_ratings
 
-_VERDICTS = ("pass", "warn", "fail")
-
-
-@dataclass(frozen=True)
-class Rating:
-    verdict: str
-    reason: str = ""
-    fingerprint: str = ""
-    """Of the result that was rated, as the review page records it."""
-
-    @property
-    def mark(self) -> str:
-        """Identifies a rating that has no fingerprint, so that it can be ignored after the input changes."""
-        return digest((self.verdict, self.reason))[:16]
-
-    def has_lapsed(self, made: Provenance | None) -> bool:
-        if made is None:
-            return False
-        if self.fingerprint:
-            return not made.is_rated_input(self.fingerprint)
-        return self.mark == made.lapsed_rating
+_MOST_LISTED = 50
 
 
 def read_result(out_dir: Path, scan: Scan, bids_dir: Path | None = None) -> Result:
-    """A scan's results, with the user's rating as their verdict if there is one that holds.
+    """A scan's results, with the raters' verdict as theirs if there is one that holds.
 
     Given the raw dataset, it is an error if the scan there has been replaced or removed.
     """
-    result, rating = read_stored_result(out_dir, scan, bids_dir), read_ratings(out_dir).get(scan)
-    result = _rated(result, rating) if rating and result.processed else result
+    result = read_stored_result(out_dir, scan, bids_dir)
+    result = _rated(result, _given(out_dir, scan)) if result.processed else result
     return result if result.usable else replace(result, predictions=list(map(_withheld, result.predictions)))
 
 
-def _rated(result: Result, rating: Rating) -> Result:
-    if cause := _why_not_used(rating, result):
-        return replace(result, rating_notice=f"its rating, {rating.verdict}, is not used: {cause}")
-    if rating.verdict == result.verdict and not rating.reason:
+def rated_verdict(out_dir: Path, scan: Scan, made: Provenance | None = None) -> str | None:
+    """What the ratings say of the scan's images, which ``made`` made. None if they say nothing."""
+    counting = _counting(_given(out_dir, scan), made)
+    return counting[0].verdict if counting else None
+
+
+def marks(out_dir: Path, scan: Scan) -> str | None:
+    """For ``Provenance.lapsed_rating``, when the scan's input has changed."""
+    return " ".join(rating.mark for rating in _given(out_dir, scan) if not rating.fingerprint) or None
+
+
+def _given(out_dir: Path, scan: Scan) -> list[Rating]:
+    """The ratings that were not removed, worst first."""
+    ratings = (rating for rating in read_ratings(out_dir).get(scan, ()) if rating.verdict)
+    return sorted(ratings, key=lambda rating: (WORST_FIRST.index(rating.verdict), rating.rater))
+
+
+def _counting(ratings: Sequence[Rating], made: Provenance | None) -> list[Rating]:
+    holding = [rating for rating in ratings if not rating.has_lapsed(made)]
+    return [rating for rating in holding if rating.settles] or holding
+
+
+def _rated(result: Result, ratings: Sequence[Rating]) -> Result:
+    if not ratings:
         return result
-    rated = f"rated {rating.verdict}: {rating.reason}" if rating.reason else f"rated {rating.verdict}"
-    reasons = "; ".join(filter(None, [rated, result.reasons]))
-    return replace(result, verdict=rating.verdict, reasons=reasons, overruled=result.verdict)
+    if not (counting := _counting(ratings, result.made)):
+        cause = "the scan's input has changed. Rate it again on the review page, or give a new reason"
+        return replace(result, rating_notice=f"its rating, {ratings[0].verdict}, is not used: {cause}")
+    verdict = counting[0].verdict
+    if verdict != "fail" and (final := why_final(result)):
+        return replace(result, rating_notice=f"its rating, {verdict}, is not used: {final}")
+    disputed = counting[-1].verdict != verdict
+    rated = "; ".join([*(["the raters disagree"] if disputed else []), *map(_in_words, counting)])
+    return replace(
+        result,
+        verdict=verdict,
+        reasons="; ".join(filter(None, [rated, result.reasons])),
+        overruled=result.verdict,
+        rated=rated,
+        disputed=disputed,
+    )
+
+
+def _in_words(rating: Rating) -> str:
+    rated = f"rated {rating.verdict} by {rating.rater}" if rating.rater else f"rated {rating.verdict}"
+    return f"{rated}: {rating.reason}" if rating.reason else rated
 
 
 def why_final(result: Result) -> str | None:
@@ -67,52 +82,30 @@ def why_final(result: Result) -> str | None:
     return next((check.reason for check in failed), None) if result.automatic_verdict == "fail" else None
 
 
-def _why_not_used(rating: Rating, result: Result) -> str | None:
-    if rating.has_lapsed(result.made):
-        return "the scan's input has changed. Rate it again on the review page, or give a new reason"
-    return None if rating.verdict == "fail" else why_final(result)
-
-
 def _withheld(row: dict[str, str]) -> dict[str, str]:
     """A failed scan's row of predictions, which may have been written under another rating."""
     kept = ("model", "model_digest", "in_training")
     return {name: cell if name in kept else MISSING for name, cell in row.items()} | {"status": "failed_qc"}
 
 
-def read_ratings(out_dir: Path) -> dict[Scan, Rating]:
-    """Empty without the file. The result is shared until the file changes: do not change it."""
-    file = out_dir / RATINGS
-    if not file.exists():
-        return {}
-    stat = file.stat()
-    return _parsed(file, (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
+def rating_notices(out_dir: Path, raw: Path | None, known: Collection[Scan] = ()) -> list[str]:
+    """Lines that name the files which were read, and the files and rows which have no effect."""
+
+    def exists(scan: Scan) -> bool:
+        return scan in known or bool(raw_source(raw, scan) if raw else scan.path(out_dir, QC).exists())
+
+    files, ratings = [file.name for file in rating_files(out_dir)], read_ratings(out_dir)
+    lists = {
+        "Files of ratings": files,
+        f"Not read, as they are not named {RATING_FILES}": sorted({*named_like_ratings(out_dir)} - {*files}),
+        "Ratings that name no scan": [scan.name for scan in ratings if not exists(scan)],
+        f"Scans whose row without a rater in {RATINGS} overrules another rating": [
+            scan.name for scan, own in ratings.items() if _is_settled(own, read_provenance(out_dir, scan))
+        ],
+    }
+    return [f"{what}: {counted(names, _MOST_LISTED)}." for what, names in lists.items() if names]
 
 
-@lru_cache(maxsize=4)
-def _parsed(file: Path, state: object) -> dict[Scan, Rating]:
-    if not (content := file.read_bytes()).strip():
-        return {}
-    (_, header), *records = read_records(RATINGS, content, ("scan",))
-    columns, ratings = [column_key(name) for name in header], dict[Scan, Rating]()
-    if "verdict" not in columns:
-        raise DatasetError(f"{RATINGS} needs the columns scan, verdict and reason.")
-    for line, cells in records:
-        if any(cell.strip() for cell in cells[len(columns) :]):
-            raise DatasetError(f"{RATINGS}, line {line}: too many cells. Put quotes around the reason.")
-        texts = (unguarded(cell.strip()) for cell in cells)
-        row = {
-            name: "" if text.casefold() == MISSING else text
-            for name, text in zip(columns, texts, strict=False)
-        }
-        name, verdict = row.get("scan", ""), row.get("verdict", "").casefold()
-        if not verdict or column_key(name) == "scan":  # not rated yet, or the header again
-            continue
-        if verdict not in _VERDICTS or not name:
-            raise DatasetError(f"{RATINGS}, line {line}: a row needs a scan, and pass, warn or fail.")
-        scan = Scan("sub-" + re.split("_T1w|_UNIT1", name.removeprefix("sub-"))[0])
-        rating = Rating(verdict, " ".join(row.get("reason", "").split()), row.get("fingerprint", ""))
-        if ratings.setdefault(scan, rating).verdict != verdict:
-            raise DatasetError(
-                f"{RATINGS}, line {line}: {scan.name} already has another verdict. Keep one row."
-            )
-    return ratings
+def _is_settled(ratings: Sequence[Rating], made: Provenance | None) -> bool:
+    holding = [rating for rating in ratings if rating.verdict and not rating.has_lapsed(made)]
+    return any(rating.settles for rating in holding) and len({rating.verdict for rating in holding}) > 1

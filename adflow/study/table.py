@@ -9,7 +9,7 @@ from typing import Any
 
 from adflow.bids.derivatives import published_scanner
 from adflow.bids.inputs import raw_source
-from adflow.bids.names import QC, RATINGS, SCAN_COLUMNS, Scan, counted
+from adflow.bids.names import SCAN_COLUMNS, Scan, counted
 from adflow.bids.raw import SCANNER_COLUMNS
 from adflow.bids.results import Result
 from adflow.cohort.conditions import Condition
@@ -18,7 +18,7 @@ from adflow.cohort.tables import Row
 from adflow.errors import DatasetError
 from adflow.study.atlases import atlas_measures, read_atlases
 from adflow.study.measures import MEASURES, Measure, by_name
-from adflow.study.ratings import read_ratings, read_result
+from adflow.study.ratings import rating_notices, read_result
 from adflow.study.selection import Selected
 
 log = logging.getLogger(__name__)
@@ -170,20 +170,12 @@ class Study:
         return bool(self.raw and raw_source(self.raw, scan))
 
     def rating_notices(self) -> Iterator[str]:
-        """About the rows of ``ratings.tsv`` that have no effect."""
-        yield from unknown_ratings(self.out_dir, self.raw, {row.scan for row in self.rows})
+        """Which files of ratings were read, which rows have no effect, and where raters disagree."""
+        yield from rating_notices(self.out_dir, self.raw, {row.scan for row in self.rows})
+        if disputed := [result.scan.name for result in self.results if result.disputed]:
+            yield f"The raters disagree, so the worse verdict counts: {counted(disputed, _MOST_LISTED)}."
         unused = [result for result in self.results if result.rating_notice]
         yield from (f"{result.scan.name}: {result.rating_notice}." for result in unused[:_MOST_LISTED])
-
-
-def unknown_ratings(out_dir: Path, raw: Path | None, known: Collection[Scan] = ()) -> list[str]:
-    """A line about the rows of ``ratings.tsv`` that name no scan, if there are any."""
-
-    def exists(scan: Scan) -> bool:
-        return scan in known or bool(raw_source(raw, scan) if raw else scan.path(out_dir, QC).exists())
-
-    unknown = [scan.name for scan in read_ratings(out_dir) if not exists(scan)]
-    return [f"Rows of {RATINGS} that name no scan: {counted(unknown, _MOST_LISTED)}."] if unknown else []
 
 
 def _read_row(out_dir: Path, raw: Path | None, table: Labels | None, scan: Scan) -> ScanRow:

@@ -22,7 +22,7 @@ from adflow.models.source import learned_from
 from adflow.stats.norms.file import read_norms
 from adflow.stats.norms.people import person_in, read_row
 from adflow.study.flags import read_flags
-from adflow.study.ratings import read_ratings, read_result
+from adflow.study.ratings import marks, rated_verdict, read_result
 from adflow.study.times import can_compare, read_times
 from adflow.workflows.settings import Job, PersonJob, Settings
 
@@ -167,8 +167,7 @@ def with_rated_input(settings: Settings, job: Job, images: Provenance) -> Proven
     if stored.is_rated_input(rated_input) or (has_same_mask and has_same_file):
         rated_as = tuple(dict.fromkeys([rated_input, *(stored.rated_as or [stored.fingerprint])]))
         return replace(images, rated_as=rated_as, lapsed_rating=stored.lapsed_rating)
-    rating = read_ratings(settings.out_dir).get(job.unit)
-    return replace(images, rated_as=(rated_input,), lapsed_rating=rating.mark if rating else None)
+    return replace(images, rated_as=(rated_input,), lapsed_rating=marks(settings.out_dir, job.unit))
 
 
 def later_stages(settings: Settings, job: Job, raw: RawFile, images: Provenance) -> dict[str, Provenance]:
@@ -183,12 +182,11 @@ def later_stages(settings: Settings, job: Job, raw: RawFile, images: Provenance)
 
 def _overruling(settings: Settings, job: Job, images: Provenance) -> tuple[bool, ...]:
     """A part for the later stages' fingerprints, if the user's rating changes whether the scan is usable."""
-    rating = read_ratings(settings.out_dir).get(job.unit)
-    if rating is None or rating.has_lapsed(images):
+    if not (verdict := rated_verdict(settings.out_dir, job.unit, images)):
         return ()
     result = read_result(settings.out_dir, job.unit)
     changes_nothing = result.processed and result.usable == (result.automatic_verdict != "fail")
-    return () if changes_nothing else (rating.verdict == "fail",)
+    return () if changes_nothing else (verdict == "fail",)
 
 
 def person_stages(settings: Settings, job: PersonJob, inputs: Mapping[str, str]) -> dict[str, Provenance]:

@@ -13,7 +13,8 @@ from adflow.files import write_text
 from adflow.models.source import Source
 from adflow.run.group import run_group
 from adflow.run.participant import run_participants
-from adflow.study.ratings import Rating, read_ratings, read_result
+from adflow.study.rating_files import Rating, read_ratings
+from adflow.study.ratings import read_result
 from tests.datasets import make_dataset
 from tests.run.stand_in import SCAN, stand_in_settings
 
@@ -101,10 +102,68 @@ def test_a_rating_cannot_pass_thick_slices_a_wrong_contrast_or_withheld_images(s
     assert (result.verdict, bool(result.rating_notice)) == (expected, expected == "fail")
 
 
+def sign(settings, name, *rows):
+    lines = ["scan\tverdict\trater\ttime\treason", *("\t".join(row) for row in rows), ""]
+    write_text(settings.out_dir / name, "\n".join(lines))
+
+
+def test_each_raters_latest_row_counts_and_the_worse_verdict_until_it_is_settled(settings, capsys):
+    sign(
+        settings,
+        "ratings_b.tsv",
+        ("01", "fail", "AN", "2026-01-01T10:00Z"),
+        ("02", "fail", "AN", "2026-01-01"),
+    )
+    sign(
+        settings,
+        "ratings_a.tsv",
+        ("01", "pass", "an", "2026-01-01T09:30-01:00"),
+        ("02", "", "AN", "2026-01-02"),
+    )
+    agreed, removed = (read_result(settings.out_dir, scan) for scan in (SCAN, SECOND))
+    assert (agreed.verdict, agreed.rated, removed.verdict, removed.rated) == (
+        "pass",
+        "rated pass by an",
+        "pass",
+        "",
+    )
+    sign(settings, "ratings (1).tsv", ("01", "warn", "BO", "2025-01-01", "noisy"))
+    write_text(settings.out_dir / "ratings.csv", "scan,verdict\n01,fail\n")
+    run_group(settings)
+    row, said = read_tsv(settings.out_dir / "group_qc.tsv")[0], capsys.readouterr().out
+    assert row["verdict"] == "warn"
+    assert row["reasons"].startswith("the raters disagree; rated warn by BO: noisy; rated pass by an")
+    for part in ("(ratings (1).tsv, ratings_a.tsv, ratings_b.tsv)", "(ratings.csv)", "counts: 1 (sub-01)"):
+        assert part in said
+    rate(settings, ("01", "pass"))
+    run_group(settings)
+    assert (verdict(settings), read_result(settings.out_dir, SCAN).disputed) == ("pass", False)
+    assert "overrules another rating: 1 (sub-01)" in capsys.readouterr().out
+
+
+def test_a_second_download_without_raters_counts_as_a_rater_of_its_own(settings):
+    rate(settings, ("02", "pass"))
+    write_text(settings.out_dir / "ratings (1).tsv", "scan\tverdict\n01\tfail\n02\tfail\n")
+    assert [read_result(settings.out_dir, scan).rated for scan in (SCAN, SECOND)] == [
+        "rated fail by ratings (1).tsv",
+        "rated pass",
+    ]
+
+
+def test_all_typed_rows_lapse_with_the_input_and_none_then_settles_it(settings):
+    rate(settings, ("01", "pass"))
+    sign(settings, "ratings_a.tsv", ("01", "fail", "AN"))
+    make_dataset(settings.bids_dir, {SCAN.name: b"scanned again"})
+    run_participants(settings)
+    assert not read_result(settings.out_dir, SCAN).rated
+    sign(settings, "ratings_b.tsv", ("01", "warn", "BO"))
+    assert read_result(settings.out_dir, SCAN).rated == "rated warn by BO"
+
+
 def test_ratings_are_read_as_spreadsheets_save_them(tmp_path):
     text = "My ratings;;\r\nScan;Verdict;Reason\r\n\r\nsub-01_T1w.nii.gz; FAIL ;'=flou, très\r\n02;;\r\n"
     (tmp_path / "ratings.tsv").write_bytes(text.encode("utf-16"))
-    assert read_ratings(tmp_path) == {SCAN: Rating("fail", "=flou, très")}
+    assert read_ratings(tmp_path) == {SCAN: [Rating("fail", "=flou, très")]}
 
 
 @pytest.mark.parametrize("rows", [[("sub-01", "good")], [("sub-01", "pass"), ("01", "fail")]])

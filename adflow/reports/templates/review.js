@@ -1,66 +1,123 @@
-// Rates scans. `stored` is ratings.tsv as it was when the page was written. The browser keeps each later edit
-// under a name of its own, so that two tabs do not undo each other's.
-const storageName = (row) => `adflow-${key}-${location.pathname}-${row.scan}`;
-const [list, count, template] = ["scans", "count", "row"].map((id) => document.getElementById(id));
+// The review page's rows and keys. ratings.js keeps the ratings.
+const [list, bar, initials, count, last, template] = ["scans", "bar", "rater", "count", "last", "row"].map((id) =>
+  document.getElementById(id),
+);
+const STATES = { unsaved: "unsaved", saved: "saved, not yet read by adflow" };
+const undoSteps = [];
+let rater = localStorage.getItem(`${PREFIX}rater`) ?? "";
 let current = 0;
+// The scan that a key has just rated, until the rater goes elsewhere. R gives the reason for that one.
+let justRated = null;
 
-// An edit holds until the scan is made from another input, or its row in ratings.tsv changes.
-const basis = (row) => JSON.stringify([row.fingerprint, stored[row.scan] ?? null]);
+const isSettled = (row) => stored[row.scan]?.some((other) => !other.rater && !other.lapsed);
+const isRated = (row) => row.own.verdict || isSettled(row);
 
-function rating(row) {
-  const [edit, saved] = [row.edit, stored[row.scan]];
-  if (edit?.basis === basis(row)) return edit;
-  return saved && !saved.lapsed ? saved : { verdict: "", reason: "" };
-}
-
-function rate(row, change) {
-  if (row.final && ["pass", "warn"].includes(change.verdict)) return false;
-  const { verdict, reason } = { ...rating(row), ...change };
-  localStorage.setItem(storageName(row), JSON.stringify({ verdict, reason, basis: basis(row) }));
-  show(row);
-  showCount();
-  return true;
+function othersSay(row) {
+  const others = (stored[row.scan] ?? []).filter(
+    (other) => other.verdict && !other.lapsed && !(rater && isSameRater(other.rater, rater)),
+  );
+  const said = others.map(
+    (other) => `${other.rater || "Settled in ratings.tsv"}: ${other.verdict}${other.reason && ` (${other.reason})`}.`,
+  );
+  const verdicts = new Set([row.own, ...others].map((rating) => rating.verdict).filter(Boolean));
+  const outcome = isSettled(row) ? "Only the row in ratings.tsv counts." : "The raters disagree, and the worse verdict counts.";
+  return [...said, verdicts.size > 1 ? outcome : ""].join(" ").trim();
 }
 
 function show(row) {
-  row.edit = JSON.parse(localStorage.getItem(storageName(row)));
-  const { verdict, reason } = rating(row);
+  const part = (selector) => row.element.querySelector(selector);
+  const { verdict, reason, state } = (row.own = ownRating(row, rater));
   for (const button of row.element.querySelectorAll("button")) button.ariaPressed = button.value === verdict;
-  row.element.querySelector("input").value = reason;
+  part("input").value = reason;
+  Object.assign(part(".state"), { textContent: STATES[state] ?? "", className: `state ${state ?? ""}` });
+  part(".others").textContent = othersSay(row);
 }
 
-function showCount() {
-  count.textContent = `${rows.filter((row) => rating(row).verdict).length} of ${rows.length} rated`;
+function refresh(changed = rows) {
+  changed.forEach(show);
+  const [unsaved, saved] = Object.keys(STATES).map((state) => rows.filter(({ own }) => own.state === state).length);
+  const parts = [
+    `${rows.filter(isRated).length} of ${rows.length} rated`,
+    unsaved && `${unsaved} ${STATES.unsaved}`,
+    saved && `${saved} ${STATES.saved}`,
+  ];
+  Object.assign(count, { textContent: parts.filter(Boolean).join("; "), className: unsaved ? "unsaved" : "" });
+}
+
+function change(row, rating, isNewStep = true) {
+  if (isNewStep) undoSteps.push({ row, rating: row.own, edit: readEdit(row.scan, rater), save: lastSave() });
+  record(row, rater, rating);
+  refresh([row]);
+}
+
+function rate(row, verdict) {
+  if (row.final && ["pass", "warn"].includes(verdict)) {
+    last.textContent = `${row.scan} cannot be passed: ${row.final}.`;
+    return false;
+  }
+  const keepsReason = verdict && [verdict, ""].includes(row.own.verdict);
+  if (verdict || row.own.verdict || row.own.reason) change(row, { verdict, reason: keepsReason ? row.own.reason : "" });
+  last.textContent = `${row.scan}: ${verdict || "not rated"}`;
+  return true;
+}
+
+// What has been saved cannot be taken back, so then a new edit restores the earlier rating.
+function undo() {
+  if (!undoSteps.length) return;
+  const { row, rating, edit, save } = undoSteps.pop();
+  if (save !== lastSave()) record(row, rater, rating);
+  else if (edit) writeEdit({ ...edit, rater });
+  else dropEdit({ scan: row.scan, rater });
+  refresh([row]);
+  go(row.index);
+  last.textContent = `Undone. ${row.scan}: ${row.own.verdict || "not rated"}`;
+}
+
+function save() {
+  if (rater) {
+    last.textContent = `Saved as ${download(rater)}. Put it into the folder of this page.`;
+    refresh();
+  } else {
+    last.textContent = "Type your initials and press Enter, then save again.";
+    initials.focus();
+  }
+}
+
+function changeRater() {
+  if (rater) undoSteps.length = 0;
+  rater = initials.value.trim();
+  localStorage.setItem(`${PREFIX}rater`, rater);
+  sign(rater);
+  refresh();
 }
 
 function go(index, scroll = true) {
   if (!rows[index]) return;
   rows[current].element.removeAttribute("aria-current");
-  current = index;
+  [current, justRated] = [index, null];
   rows[current].element.setAttribute("aria-current", "true");
-  if (scroll) rows[current].element.scrollIntoView({ block: "center" });
+  sessionStorage.setItem(`${PREFIX}place`, rows[current].scan);
+  if (scroll) bringIntoView(rows[current]);
 }
 
-// As adflow writes its own tables: a spreadsheet must not take a reason for a formula.
-function cell(text) {
-  const plain = text.replace(/\s+/g, " ").trim().replace(/^(?='*\s*[=+@-])/, "'") || "n/a";
-  return plain.includes('"') ? `"${plain.replaceAll('"', '""')}"` : plain;
+function bringIntoView({ element }) {
+  element.style.scrollMarginTop = `${bar.offsetHeight + 4}px`;
+  element.scrollIntoView({ block: "start" });
 }
 
-// Rows of scans that this page does not show are kept as they are.
-function table() {
-  const shown = new Set(rows.map((row) => row.scan));
-  const own = rows.map((row) => [row.scan, { ...rating(row), fingerprint: row.fingerprint }]);
-  const others = Object.entries(stored).filter(([scan]) => !shown.has(scan));
-  const lines = [...own, ...others]
-    .filter(([, { verdict }]) => verdict)
-    .map(([scan, { verdict, reason, fingerprint }]) => [scan, verdict, reason, fingerprint].map(cell).join("\t"));
-  return ["scan\tverdict\treason\tfingerprint", ...lines.sort(), ""].join("\n");
+// How much of a scan is on the screen, as a share of what could be.
+function shareInView({ element }) {
+  const { top, bottom, height } = element.getBoundingClientRect();
+  const seen = Math.min(bottom, innerHeight) - Math.max(top, bar.getBoundingClientRect().bottom);
+  return seen / Math.min(height, innerHeight - bar.offsetHeight);
 }
 
-function save() {
-  const href = URL.createObjectURL(new Blob([table()], { type: "text/tab-separated-values" }));
-  Object.assign(document.createElement("a"), { href, download: "ratings.tsv" }).click();
+// However the page was scrolled, the keys act on the scan in view.
+function followView() {
+  if (!rows.length || shareInView(rows[current]) > 0.95) return;
+  const shares = rows.map(shareInView);
+  const most = shares.indexOf(Math.max(...shares));
+  if (shares[most] > shares[current]) go(most, false);
 }
 
 // Chromium ignores loading="lazy" in a page from the disk, and would read every picture at once.
@@ -76,8 +133,9 @@ function showPicture(row) {
 }
 
 function build(row, index) {
-  const element = (row.element = template.content.firstElementChild.cloneNode(true));
+  const element = template.content.firstElementChild.cloneNode(true);
   const part = (selector) => element.querySelector(selector);
+  Object.assign(row, { element, index });
   Object.assign(part("a"), { textContent: row.scan, href: encodeURIComponent(row.report) });
   Object.assign(part(".verdict"), { textContent: `adflow: ${row.automatic}`, className: `verdict ${row.automatic}` });
   const said = [row.reasons, row.outlying && `outlying: ${row.outlying}`, row.final && `It cannot be passed: ${row.final}`];
@@ -88,42 +146,86 @@ function build(row, index) {
   for (const button of element.querySelectorAll("button")) button.disabled = !!row.final && button.value !== "fail";
   element.addEventListener("click", ({ target }) => {
     go(index, false);
-    if (target.matches("button")) rate(row, { verdict: target.value });
+    if (target.matches("button")) rate(row, target.value);
   });
-  part("input").addEventListener("input", ({ target }) => rate(row, { reason: target.value }));
-  show(row);
+  let isFirstLetter = true; // A reason is undone as a whole.
+  part("input").addEventListener("blur", () => (isFirstLetter = true));
+  part("input").addEventListener("input", ({ target }) => {
+    change(row, { verdict: row.own.verdict, reason: target.value }, isFirstLetter);
+    isFirstLetter = false;
+  });
   return element;
 }
 
-const rateAndMove = (verdict) => () => rate(rows[current], { verdict }) && go(current + 1);
+// If too little of the scan is on the screen, the key only brings it there.
+const inView = (action) => (event) => {
+  if (shareInView(rows[current]) < 0.4) go(current);
+  else if (!event.repeat) action(rows[current]);
+};
+
+const rateAndMove = (verdict) =>
+  inView((row) => {
+    if (!rate(row, verdict)) return;
+    go(current + 1);
+    justRated = row;
+  });
+
+function typeReason() {
+  go(justRated?.index ?? current);
+  rows[current].element.querySelector("input").focus({ preventScroll: true });
+}
+
+function nextUnrated() {
+  const after = [...rows.slice(current + 1), ...rows];
+  go(after.find((row) => !isRated(row))?.index);
+}
+
 const KEYS = {
   p: rateAndMove("pass"),
   w: rateAndMove("warn"),
   f: rateAndMove("fail"),
-  u: () => rate(rows[current], { verdict: "", reason: "" }),
-  r: () => rows[current].element.querySelector("input").focus(),
+  u: inView((row) => rate(row, "")),
+  r: typeReason,
+  z: undo,
   j: () => go(current + 1),
   k: () => go(current - 1),
   arrowdown: () => go(current + 1),
   arrowup: () => go(current - 1),
-  n: () => go(rows.findIndex((row) => !rating(row).verdict)),
+  n: nextUnrated,
   s: save,
 };
 
 addEventListener("keydown", (event) => {
-  const action = KEYS[event.key.toLowerCase()];
+  const name = event.key.toLowerCase();
   if (event.target.matches?.("input")) {
-    if (["Enter", "Escape"].includes(event.key)) event.target.blur();
-  } else if (action && rows.length && !(event.ctrlKey || event.metaKey || event.altKey)) {
+    if (["enter", "escape"].includes(name)) event.target.blur();
+    // The reason completes a rating, so the next key is for the next scan.
+    if (name === "enter" && event.target !== initials && rows[current].own.verdict) go(current + 1);
+  } else if (KEYS[name] && rows.length && (name === "z" || !(event.ctrlKey || event.metaKey || event.altKey))) {
     event.preventDefault();
-    action();
+    followView();
+    KEYS[name](event);
   }
 });
-addEventListener("storage", (event) => {
-  rows.filter((row) => storageName(row) === event.key).forEach(show);
-  showCount();
+addEventListener("scroll", followView);
+addEventListener("resize", followView);
+// Another tab may have rated meanwhile. One event comes for each item, so they are gathered.
+let pending;
+addEventListener("storage", () => {
+  clearTimeout(pending);
+  pending = setTimeout(refresh, 20);
 });
+addEventListener("pageshow", ({ persisted }) => persisted && refresh());
+initials.value = rater;
+initials.addEventListener("change", changeRater);
 document.getElementById("save").addEventListener("click", save);
+document.getElementById("undo").addEventListener("click", undo);
+
+forgetWhatWasRead();
 list.append(...rows.map(build));
-showCount();
-go(0, false);
+refresh();
+// Rows that are not yet drawn have a guessed height, so the browser would come back to another scan.
+history.scrollRestoration = "manual";
+const placeName = sessionStorage.getItem(`${PREFIX}place`);
+const place = Math.max(0, rows.findIndex((row) => row.scan === placeName));
+go(place, place > 0);
