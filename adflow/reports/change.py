@@ -18,6 +18,7 @@ from adflow.reports.scatter import X_SPAN, Y_SPAN, Axis, axis
 from adflow.reports.slices import Figure, Panel, Plane, Volume, greys, tint
 from adflow.stats.rates import rates
 from adflow.study.change import read_change
+from adflow.study.flags import excluding
 
 RESCAN_SD = {"left_hippocampus": 0.7, "right_hippocampus": 0.7, BRAIN: 0.3, VENTRICLES: 1.0}
 """The root mean square change in percent between rescans, rounded up (docs/validation.md)."""
@@ -118,18 +119,24 @@ def _map(out_dir: Path, person: Person, times: Times, space: str) -> Figure | No
     return Figure("Local change in volume", caption, panels)
 
 
-def summarise_rates(group_rates: Sequence[Row]) -> dict[str, Any]:
+def summarise_rates(group_rates: Sequence[Row], keep_flagged: bool = False) -> dict[str, Any]:
     """For the group's page: the key ``regions`` with their quartiles, and the ``people`` with their rates."""
     people: dict[str, dict[str, Row]] = defaultdict(dict)
     for row in group_rates:
         if row["region"] in KEY_REGIONS:
             people[row["participant_id"]][row["region"]] = row
+    counted = [own for own in people.values() if keep_flagged or not excluding(own[BRAIN]["flags"])]
     regions = {}
     for name in KEY_REGIONS:
-        known = [rate for own in people.values() if (rate := own[name]["percent_per_year"]) is not None]
+        known = [rate for own in counted if (rate := own[name]["percent_per_year"]) is not None]
         regions[name] = (len(known), np.percentile(known, (50, 25, 75)).tolist() if known else [None] * 3)
     flags = {person: _flags(own) for person, own in people.items()}
-    return {"regions": regions, "people": dict(people), "flags": flags}
+    return {
+        "regions": regions,
+        "people": dict(people),
+        "flags": flags,
+        "left_out": len(people) - len(counted),
+    }
 
 
 def _flags(regions: Mapping[str, Row]) -> list[str]:

@@ -36,6 +36,8 @@ class Group:
     notices: Sequence[str]
     rates: Sequence[dict[str, Any]] = ()
     """The rows of ``group_rates.tsv``."""
+    keep_flagged: bool = False
+    """Whether rates across a change of scanner or sequence are summarised too."""
     analyses: Mapping[AnalysisFiles, bool] = field(default_factory=dict)
     """Each with whether it is up to date. Only the private page lists them."""
 
@@ -66,7 +68,7 @@ def write_group_page(folder: Path, out_dir: Path, group: Group) -> Path:
         limits={"z": OUTLYING_Z, "scans": LEAST_FOR_OUTLIERS},
         plots=volumes_against_age(results, group.ages),
         mean_maps=[_mean_figure(mean, sum(r.usable for r in results)) for mean in group.mean_maps],
-        rates=summarise_rates(group.rates),
+        rates=summarise_rates(group.rates, group.keep_flagged),
         methods=methods,
         references=references,
     )

@@ -29,6 +29,7 @@ from adflow.stats.norms.outputs import group_notices, group_row
 from adflow.stats.outliers import find_outliers
 from adflow.stats.rates import GroupChange, gather_change, write_change_tables
 from adflow.study.atlases import atlas_notices
+from adflow.study.flags import copy_notices
 from adflow.study.table import Study
 from adflow.workflows.settings import Settings
 
@@ -179,6 +180,7 @@ def _notices(settings: Settings, found: Found, study: Study) -> Iterator[str]:
     if mixed := mixed_methods(result.made for result in results if result.usable):
         yield mixed
     yield from atlas_notices(results)
+    yield from copy_notices(results)
 
 
 def _awaits_prediction(result: Result) -> bool:

@@ -17,6 +17,7 @@ from adflow.stats.analysis.design import Design, build_design
 from adflow.stats.analysis.formula import SCANNER, Model, Variable, variables_in
 from adflow.stats.analysis.sample import choose_sample
 from adflow.stats.rates import REGISTRATION, GroupChange, gather_change
+from adflow.study.flags import excluding
 from adflow.study.measures import MEASURES, TISSUES, Measure, find_measures
 from adflow.study.selection import Selected
 from adflow.study.table import ScanRow, Study
@@ -129,6 +130,10 @@ def _rates(
         course = change.courses.get(row.scan.person)
         if course is None or row.scan not in course.times.slope_weights():
             return "without a rate of change"
+        if all(rate["percent_per_year"] is None for rate in change.rates[row.scan.person]):
+            return "without a rate of change"
+        if (changed := excluding(course.rows[0]["flags"])) and not question.keep_flagged:
+            return f"whose {changed[0]}"
         if question.measures:
             return None
         if not annual_map(row).exists():

@@ -13,6 +13,7 @@ from adflow.bids.results import Result
 from adflow.bids.tsv import write_sidecar, write_tsv
 from adflow.cohort.timeline import WHOLE_AGES
 from adflow.study.change import Course, read_courses, split_flags
+from adflow.study.flags import SEPARATOR, Flag
 from adflow.study.measures import PLAIN, Measure
 from adflow.study.table import Study
 
@@ -83,7 +84,7 @@ def _single_scan_rates(course: Course, measures: Iterable[Measure]) -> Iterator[
     registered, weights = {row["region"] for row in course.rows}, course.times.slope_weights()
     # A flag that only some regions have is about the registration there.
     cells = [split_flags(cell) for cell in {row["flags"] for row in course.rows}]
-    flags = "; ".join(flag for flag in cells[0] if all(flag in others for others in cells))
+    flags = SEPARATOR.join(flag for flag in cells[0] if all(flag in others for others in cells))
     for measure in measures:
         if measure.name in registered or measure.scale is PLAIN:  # which may be negative
             continue
@@ -109,14 +110,14 @@ def _rate(
         if times.timed_by == WHOLE_AGES:
             flags.append("the interval is from ages in whole years, and may be wrong by a year")
         logs = {scan: math.log(value) for scan, value in values.items() if value}
-        if weights.keys() <= logs.keys():
+        if weights.keys() <= logs.keys() and Flag.COPY not in flags:
             slope = sum(weight * logs[scan] for scan, weight in weights.items())
             rate = round(100 * math.expm1(min(slope, 100)), 3) + 0.0
     return {column: first[column] for column in ("participant_id", "region", "scale", "timed_by")} | {
         "scans": len(weights or values),
         "years": span,
         "percent_per_year": rate,
-        "flags": "; ".join(flags),
+        "flags": SEPARATOR.join(flags),
     }
 
 

@@ -14,6 +14,7 @@ from adflow.bids.provenance import read_provenance
 from adflow.bids.results import Result, is_current
 from adflow.bids.tsv import MISSING, read_tsv
 from adflow.data.regions import REGIONS_OF, measure_name
+from adflow.study.flags import SEPARATOR, Flag, flags_in, flags_of
 from adflow.study.ratings import read_result
 from adflow.study.table import Study
 from adflow.study.times import can_compare, times_in
@@ -63,7 +64,16 @@ def _course(study: Study, person: Person, results: Sequence[Result]) -> Course |
         times = stored.only(scans)
     else:
         times = times_in(study.labels, scans, study.has_named_labels)
+    flags = flags_of(study.raw, study.labels, results) if study.raw else []
+    is_whole = len(rows) == len(table)
+    rows = [row | {"flags": _merged(flags, row["flags"], is_whole)} for row in rows]
     return Course(results, times, with_times(rows, times), stored)
+
+
+def _merged(flags: Sequence[Flag], stored: str | None, is_whole: bool) -> str | None:
+    """A stored change of scanner no longer counts if visits were left out, since it may be theirs."""
+    kept = [flag for flag in split_flags(stored) if is_whole or not flags_in(flag)]
+    return SEPARATOR.join(dict.fromkeys([*flags, *kept])) or None
 
 
 def _inputs(study: Study, person: Person, results: Sequence[Result]) -> list[Result]:
@@ -114,8 +124,11 @@ def _larger_parts(rows: Sequence[Row]) -> Iterator[Row]:
 def _sum_of(parts: Sequence[Row]) -> Row:
     volumes = [part["volume_ml"] for part in parts]
     flags = dict.fromkeys(flag for part in parts for flag in split_flags(part["flags"]))
-    return parts[0] | {"volume_ml": sum(volumes) if all(volumes) else None, "flags": "; ".join(flags) or None}
+    return parts[0] | {
+        "volume_ml": sum(volumes) if all(volumes) else None,
+        "flags": SEPARATOR.join(flags) or None,
+    }
 
 
 def split_flags(cell: str | None) -> list[str]:
-    return cell.split("; ") if cell else []
+    return cell.split(SEPARATOR) if cell else []
