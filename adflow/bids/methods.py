@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -16,6 +16,8 @@ from adflow.data import DATA_DIR
 from adflow.files import read_json
 
 CITATION = re.compile(r"(?<=[\[ ])@(\w+)(?=[\];])")
+ACKNOWLEDGEMENTS = "Acknowledgements"
+"""The heading that comes last."""
 
 Passage = tuple[str, tuple[str, ...]]
 """A stage's name, and the paragraphs that one of its results records."""
@@ -63,10 +65,55 @@ def _merged(variants: list[tuple[str, ...]]) -> Iterator[str]:
         yield text if all(text in variant for variant in variants) else f"For some scans: {text}"
 
 
+def listed(items: Iterable[str], conjunction: str = "and") -> str:
+    """``a, b and c``."""
+    *others, last = items
+    return f"{', '.join(others)} {conjunction} {last}" if others else last
+
+
 def references(text: str) -> dict[str, str]:
     """The BibTeX entries that a text cites as ``[@key]``, by key, in the order of their first citation."""
     entries = _bibliography()
     return {key: entries[key] for key in CITATION.findall(text) if key in entries}
+
+
+def resolved(text: str) -> tuple[str, list[str]]:
+    """The text with its citations as authors and years, and the references in alphabetical order.
+
+    Unlike numbers, these stay right when a user deletes a paragraph or joins two texts.
+    """
+    works = {key: _fields(entry) for key, entry in references(text).items()}
+
+    def cite(found: re.Match[str]) -> str:
+        keys = CITATION.findall(found[0])
+        if not works.keys() >= set(keys):
+            return found[0]
+        return "({})".format("; ".join(_author_and_year(works[key]) for key in keys))
+
+    cited = re.sub(r"\[@\w+(; @\w+)*\]", cite, text)
+    narrative = re.sub(r"(\w+ et al\.) \(\1, (\d+)\)", r"\1 (\2)", cited)
+    return narrative, sorted(map(_reference, works.values()), key=str.casefold)
+
+
+def _fields(entry: str) -> dict[str, str]:
+    found = re.findall(r"(\w+) = \{((?:[^{}]|\{[^{}]*\})*)\}", entry)
+    return {name: re.sub(r"[{}]", "", value).replace("--", "–") for name, value in found}
+
+
+def _author_and_year(work: Mapping[str, str]) -> str:
+    """Software and data without a year are told apart by their names."""
+    first, *others = (name.split(",")[0] for name in work["author"].split(" and "))
+    authors = f"{first} et al." if len(others) > 1 or "others" in others else " and ".join([first, *others])
+    return f"{authors}, {work.get('year') or work['title'].split(':')[0]}"
+
+
+def _reference(work: Mapping[str, str]) -> str:
+    authors = work["author"].replace(" and others", ", et al.").replace(" and ", ", ")
+    year = f" ({work['year']})" if "year" in work else ""
+    place = ", ".join(work[name] for name in ("journal", "booktitle", "volume", "pages") if name in work)
+    link = f"https://doi.org/{work['doi']}" if "doi" in work else work.get("url", "")
+    parts = (authors + year, work["title"], place)
+    return ("".join(f"{part.removesuffix('.')}. " for part in parts if part) + link).strip()
 
 
 def with_citations(credit: str) -> str:

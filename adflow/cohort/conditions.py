@@ -90,11 +90,15 @@ def is_site(column: str) -> bool:
     return bool(_SITE.fullmatch(column))
 
 
+def is_control(label: str) -> bool:
+    return label.casefold() in _CONTROLS
+
+
 def controls_first(labels: Iterable[str], then: Sequence[str] = ()) -> list[str]:
     """The different labels: the controls, those in ``then``, and the rest by number or name."""
 
     def place(name: str) -> tuple[bool, int, float, str]:
-        return name.casefold() not in _CONTROLS, [*then, name].index(name), parse_number(name) or 0, name
+        return not is_control(name), [*then, name].index(name), parse_number(name) or 0, name
 
     return sorted(set(labels), key=place)
 

@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from adflow.bids.methods import resolved
 from adflow.models.age import AgeErrors
 from adflow.models.folder import CARD, MODEL, ModelInfo, model_names, read_trials
 from adflow.models.inputs import input_shape
+from adflow.models.methods import training_paragraph, use_paragraph
 from adflow.models.network import outline_network
 from adflow.models.recipe import Recipe, load_recipe, recipe_names
 from adflow.models.trained import load_model
@@ -40,6 +42,7 @@ def model_card(info: ModelInfo) -> str:
     people = ", ".join(f"{count} {'people' if info.target else name}" for name, count in info.people.items())
     ages = f", aged {info.age_range[0]:.0f} to {info.age_range[1]:.0f}" if info.age_range else ""
     tuned = "baselines' penalties were" if info.regions else "voxel baseline's penalty was"
+    methods, cited = resolved(f"{use_paragraph(info)}\n\n{training_paragraph(info)}")
     lines = [
         f"# Model {info.name}",
         f"\n{recipe.description} For research, not for diagnosis.\n".replace("\n ", "\n"),
@@ -55,14 +58,18 @@ def model_card(info: ModelInfo) -> str:
         ),
         *(f"\n{text.strip()}" for text in (recipe.notes, recipe.acknowledgement) if text),
         "\n## Methods\n",
-        _methods(recipe),
+        methods,
+        "\n`model.json` has every setting.",
         *([] if info.target else ["\n## Probabilities\n", *_probabilities(info)]),
         "\n## Measured performance\n",
         *([f"**{flaw}**\n"] if (flaw := info.warning(None)) else []),
         f"On {info.performance[0].data}. The {tuned} chosen on the same people.\n",
         *_performance(info),
-        *(_age_errors(info.age_errors) if info.age_errors else []),
+        *(_age_errors(info.age_errors, info.least_age) if info.age_errors else []),
         "\n`adflow-model evaluate` scores the model on people it has not seen.\n",
+        "## References\n",
+        *(f"- {reference}" for reference in cited),
+        "",
     ]
     return "\n".join(lines)
 
@@ -106,7 +113,7 @@ def _probabilities(info: ModelInfo) -> Iterator[str]:
         )
 
 
-def _age_errors(errors: AgeErrors) -> Iterator[str]:
+def _age_errors(errors: AgeErrors, least_age: int | None) -> Iterator[str]:
     def share(hits: int, people: int) -> str:
         return f"{hits} of {people} ({hits / people:.0%})" if people else "–"
 
@@ -114,43 +121,11 @@ def _age_errors(errors: AgeErrors) -> Iterator[str]:
     if errors.trend:
         trend = "{:.2f} a decade (95% interval {:.2f} to {:.2f})".format(*errors.trend)
         yield f"Among the controls of the training ages, the log odds change by {trend}."
+    if least_age:
+        yield f"The table counts those who get a class, from the age of {least_age}."
     yield "\n| Ages | False alarms among controls | Cases found (sensitivity) |\n|---|---|---|"
     for row in errors.decades:
         yield f"| {row.ages} | {share(row.false_alarms, row.controls)} | {share(row.found, row.cases)} |"
-
-
-def _methods(recipe: Recipe) -> str:
-    """How the networks were trained, for a paper."""
-    cohort, split, training = recipe.cohort, recipe.split, recipe.training
-    rules = [f"{name} = {' or '.join(labels)}" for name, labels in cohort.merge.items()]
-    rules += cohort.select
-    if cohort.match_years:
-        rules.append(f"matched on sex and age ±{cohort.match_years:g}")
-    changes = [f"{name} {limit:g}" for name, limit in recipe.augmentation if limit]
-    if gain := recipe.network.shrinkage_log_odds:
-        changes.append(f"shrunk hippocampi, to raise the log odds by {gain:g} for each tenth of their volume")
-    validation = (
-        f"{split.folds} folds" if split.folds > 1 else f"a validation share of {split.validation:.0%}"
-    )
-    if cohort.conversion:
-        rules.append(f"{' to '.join(cohort.conversion)} within {cohort.within_months} months")
-    strata = "quantile" if cohort.regress else "class"
-    together = f"each {split.group_by} kept whole" if split.group_by else f"stratified by {strata}"
-    chosen = f" (`{'; '.join(rules)}`)" if rules else ""
-    start = "from pretrained weights " if recipe.network.pretrained else ""
-    return (
-        f"{'The target' if cohort.regress else 'Classes'} came from the column `{cohort.label_column}`"
-        f"{chosen}, with "
-        f"{'every scan' if cohort.scans == 'all' else 'the first scan'} of each person. People were split, "
-        f"{together}, into a test share of {split.test:.0%} and {validation}. Each network was "
-        f"trained {start}in PyTorch for at most "
-        f"{training.epochs} epochs ({training.optimizer}, batches of {training.batch_size}, "
-        f"{'classes weighted equally, ' if training.balance_classes and cohort.classes else ''}learning rate "
-        f"{training.learning_rate:g} on a {training.schedule} schedule, weight decay "
-        f"{training.weight_decay:g}, dropout {recipe.network.dropout:g}). "
-        f"{'The epoch with the least validation loss was kept. ' if training.keep_best else ''}Augmentation: "
-        f"{', '.join(changes) or 'none'}. `model.json` has every setting."
-    )
 
 
 def _facts(recipe: Recipe) -> list[str]:

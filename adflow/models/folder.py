@@ -13,7 +13,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from adflow.bids.provenance import Provenance, unrecorded_revision
-from adflow.cohort.labels import publishable_age
+from adflow.cohort.labels import ADULT, publishable_age
 from adflow.data import DATA_DIR
 from adflow.errors import ModelError
 from adflow.files import file_digest, read_json
@@ -25,7 +25,7 @@ from adflow.models.recipe import Recipe, Section, why_unreadable
 BUNDLED = "oasis1"
 """The model that is used when none is named."""
 MODELS_DIR = DATA_DIR / "models"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _MOST_BYTES = 2**25
 """Of ``model.json``: room for a million people."""
 
@@ -36,6 +36,8 @@ BASELINES = "baselines.safetensors"
 
 MODEL = "model"
 """The method that a model predicts with: the mean over its networks and folds."""
+AGE_MARGIN = 5
+"""For how many years beyond the ages that it learned from a model still answers."""
 
 WholeYears = Annotated[float, AfterValidator(lambda age: float(publishable_age(age) or 0))]
 """Rounded, since the youngest and oldest age are those of real people, and go into every sidecar."""
@@ -88,6 +90,8 @@ class ModelInfo(Section):
     A model that estimates a number has one count, under the name of its target.
     """
     age_range: tuple[WholeYears, WholeYears] | None
+    youngest_patient: WholeYears | None = None
+    """The age of the youngest who was not a control. Formats 1 and 2 do not record it."""
     decisions: dict[str, Decision]
     """For :data:`MODEL`, each network of an ensemble, and each baseline."""
     age_adjustments: dict[str, AgeAdjustment] = Field(default_factory=dict)
@@ -158,11 +162,24 @@ class ModelInfo(Section):
         first, last = map(int, self.age_range or (1, 0))
         return range(first, last + 1)
 
-    def warning(self, made: Provenance | None) -> str | None:
+    @property
+    def least_age(self) -> int | None:
+        """Below this a person gets no class, if it is an adult's age. The model has seen no such patient."""
+        if self.target or not self.age_range:
+            return None
+        least = int(self.youngest_patient or self.age_range[0]) - AGE_MARGIN
+        return least if least > ADULT else None
+
+    def warning(self, made: Provenance | None, without_age: bool = False) -> str | None:
         """What the user must know of the model, and of its use on images with this provenance."""
         names = ", ".join(self.constant_networks)
         constant = names and f"These networks learned nothing, and give everyone the same answer: {names}."
-        return " ".join(filter(None, [constant, self._other_method(made)])) or None
+        # A model that adjusts for age is already wary: it then gives a class only if every age agrees.
+        is_unwary = without_age and self.least_age and not self.age_adjustments
+        young = f"The age is not known, and the class does not hold for anyone under {self.least_age}."
+        return (
+            " ".join(filter(None, [constant, self._other_method(made), young if is_unwary else ""])) or None
+        )
 
     def _other_method(self, made: Provenance | None) -> str | None:
         """What to tell the user if a scan's images were made by another method than the training data."""

@@ -18,6 +18,7 @@ from adflow.imaging.grid import Grid
 from adflow.imaging.image import Image, load_image
 from adflow.imaging.resample import regrid, world_to_unit
 from adflow.imaging.sampling import as_tensor, lattice, sample
+from adflow.imaging.sharpness import match_sharpness
 from adflow.models.recipe import InputSpec
 
 _DAMAGED: Any = (
@@ -120,11 +121,13 @@ def _on_grid(image: Image, spec: InputSpec, name: str) -> np.ndarray:
     corners = apply_affine(np.linalg.inv(image.affine), box.corners)
     if (corners < -0.501).any() or (corners > np.array(image.grid.shape) - 0.499).any():
         raise InputError("not_covered", f"{name} does not cover the box that the model reads.")
-    if image.grid.matches(grid):
+    if image.grid.matches(grid) and not spec.sharpness:
         return image.data
     if not np.allclose(image.affine[:3, :3], np.diag(image.affine.diagonal()[:3]), atol=1e-6):
         points = lattice(box.shape, world_to_unit(image.grid) @ box.affine)
         image = Image(sample(as_tensor(image.data)[None], points, padding="border")[0].numpy(), box.affine)
+    if spec.sharpness:
+        image = match_sharpness(regrid(image, box), spec.sharpness)
     return regrid(image, grid).data
 
 

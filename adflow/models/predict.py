@@ -23,7 +23,7 @@ from adflow.cohort.labels import ADULT, Labels, demographics, publishable_age
 from adflow.errors import DatasetError
 from adflow.imaging.sampling import full_precision
 from adflow.imaging.threads import on_each_core
-from adflow.models.folder import MODEL, ModelInfo, check_engine, check_models, resolve_model
+from adflow.models.folder import AGE_MARGIN, MODEL, ModelInfo, check_engine, check_models, resolve_model
 from adflow.models.inputs import InputError, encode_covariates, input_shape, prepare_input
 from adflow.models.saliency import saliency_suffixes, write_saliency
 from adflow.models.source import Source, learned_from
@@ -36,8 +36,6 @@ log = logging.getLogger(__name__)
 
 _SMALL_INPUT = 2**18
 """Inputs of up to this many values are predicted side by side: reading them takes much of the time."""
-AGE_MARGIN = 5.0
-"""Years beyond its training ages for which a model that reads age still answers."""
 
 
 def classify_scan(
@@ -72,7 +70,8 @@ def each_scan(
 
 def in_context(row: dict[str, Any], source: Source, scan: Scan, info: ModelInfo) -> dict[str, Any]:
     """The row with what only the scan's folder can tell."""
-    warning = info.warning(read_provenance(source.root, scan))
+    without_age = row["status"] == "ok" and row["training_ages"] is None
+    warning = info.warning(read_provenance(source.root, scan), without_age)
     return row | {"in_training": source.in_training(info, scan), "warning": warning}
 
 
@@ -123,6 +122,7 @@ def classify_images(
         write_saliency(model, volume, covariates, maps)
     years, known = publishable_age(age), info.training_years
     row["age_adjusted"] = "yes" if info.age_adjustments and years is not None else "no"
+    row["warning"] = info.warning(None, without_age=years is None)
     if years is not None and known:
         row["training_ages"] = "within" if years in known else "younger" if years < known[0] else "older"
     if info.target:
@@ -168,6 +168,8 @@ def _input(
         youngest, oldest = info.age_range
         if not youngest - AGE_MARGIN <= years <= oldest + AGE_MARGIN:
             raise InputError("out_of_range")
+    if age is not None and info.least_age and age < info.least_age:
+        raise InputError("too_young")
     return prepare_input(images, spec).unpack(), covariates
 
 

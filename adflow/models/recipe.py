@@ -48,6 +48,8 @@ class InputSpec(Section):
     """The box that is read: its first 1 mm voxel in RAS coordinates, and its size in mm."""
     spacing: Spacing | tuple[Spacing, Spacing, Spacing] = 1.0
     scaling: Literal["none", "robust", "slice-minmax", "head-size"] = "none"
+    sharpness: Annotated[float, Field(gt=1)] | None = None
+    """Every image is blurred or sharpened to this value of :func:`adflow.imaging.sharpness.sharpness`."""
     covariates: tuple[Literal["age", "sex"], ...] = ()
 
     @model_validator(mode="after")

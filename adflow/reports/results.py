@@ -5,23 +5,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from adflow.bids.methods import with_citations
 from adflow.bids.predictions import described_models
 from adflow.bids.results import Result, call_of, estimate_of, probabilities
 from adflow.bids.tsv import MISSING
 from adflow.models.folder import MODEL, ModelInfo, bids_label
+from adflow.models.methods import model_paragraph
 from adflow.reports.page import markdown
 from adflow.study.ratings import read_result
 
-__all__ = ["Prediction", "describe_model", "model_paragraph", "read_predictions", "read_result"]
+__all__ = ["Prediction", "describe_model", "read_predictions", "read_result"]
 
-_PAPERS = {
-    "inception_v4": " [@szegedy2017; @bae2020]",
-    **dict.fromkeys(("alexnet3d", "googlenet3d", "vgg16_3d"), " [@parmar2026]"),
-}
 _STATUSES = {
     "failed_qc": "the scan failed quality control",
     "under_18": "the person is under 18",
+    "too_young": "the person is more than five years younger than any patient that the model learned from",
     "missing_age": "the model needs the person's age",
     "missing_sex": "the model needs the person's sex",
     "out_of_range": "the image or the person's age lies outside what the model was trained on",
@@ -64,30 +61,11 @@ def describe_model(info: ModelInfo, saliency: bool = False) -> dict[str, Any]:
         "TrainedOn": info.dataset,
         "People": info.people,
         "AgeRange": info.age_range and list(info.age_range),
+        "LeastAge": info.least_age,
         "ShuffledLabels": info.recipe.cohort.shuffle_labels,
         "Performance": score and score.model_dump(exclude={"method"}),
         "Methods": model_paragraph(info, saliency),
     }
-
-
-def model_paragraph(info: ModelInfo, saliency: bool = False) -> str:
-    """For the methods text."""
-    network = info.recipe.network
-    networks = ", ".join(name + _PAPERS.get(name, "") for name in network.architectures)
-    adjustment = "Where the age was known, scores were judged against healthy people of the same age."
-    verb = "scored" if info.target else "classified"
-    outputs = f"estimates {info.target}" if info.target else f"classes {', '.join(info.classes)}"
-    sentences = (
-        f"Scans that did not fail quality control were {verb} by the model *{info.name}* ({networks}; "
-        f"{outputs}; trained on {info.dataset}). Its predictions are for research "
-        "and are not a diagnosis.",
-        "Its networks began from weights trained on ImageNet [@deng2009]." if network.pretrained else "",
-        "Training used PyTorch [@paszke2019] and scikit-learn [@pedregosa2011].",
-        adjustment if info.age_adjustments else "",
-        "Saliency maps were computed from smoothed gradients [@simonyan2014]." if saliency else "",
-        with_citations(info.recipe.acknowledgement),
-    )
-    return " ".join(filter(None, sentences))
 
 
 def read_predictions(out_dir: Path, result: Result) -> list[Prediction]:

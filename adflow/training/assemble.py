@@ -9,6 +9,7 @@ from safetensors.numpy import save
 from adflow import __version__
 from adflow.bids.tsv import write_tsv
 from adflow.cohort.columns import column_key
+from adflow.cohort.conditions import is_control
 from adflow.cohort.values import value_key
 from adflow.files import atomic, file_digest, read_json, write_json, write_text
 from adflow.models import folder as layout
@@ -32,7 +33,7 @@ from adflow.training.baselines import (
 from adflow.training.by_age import FEWEST, HeldOut, age_errors, cross_fitted, fit_adjustment
 from adflow.training.cache import Example
 from adflow.training.calibration import fit_decision
-from adflow.training.cohort import first_scans
+from adflow.training.cohort import Member, first_scans
 from adflow.training.held_out import aged_people, constant_networks, network_scores
 from adflow.training.schedule import validation_steers
 from adflow.training.splits import Trial
@@ -76,6 +77,7 @@ def assemble_model(study: Study, trial: Trial, examples: Sequence[Example], devi
         earlier_datasets=tuple(d for d in (before.datasets if before else ()) if d != study.source.dataset),
         people=counts or {study.recipe.cohort.label_column: len(people)},
         age_range=(min(ages), max(ages)) if ages else None,
+        youngest_patient=_youngest_patient(study, members),
         decisions=decisions,
         performance=tuple(performance),
         constant_networks=tuple(constant_networks(study, trial)),
@@ -96,6 +98,14 @@ def assemble_model(study: Study, trial: Trial, examples: Sequence[Example], devi
     score = info.performance[0]
     measure, value = ("AUC", score.auc) if isinstance(score, Score) else ("Mean error", score.mae)
     log.info("Trial %d is complete. %s on %s: %.3f.", trial.number, measure, score.data, value)
+
+
+def _youngest_patient(study: Study, members: Sequence[Member]) -> float | None:
+    """Where no class is named like controls, as with stable and converted patients, everyone counts."""
+    ages = [m.age for m in members if m.age is not None and not is_control(m.label)]
+    if study.start and study.start.info.classes == study.cohort.classes:
+        ages += filter(None, [study.start.info.youngest_patient])
+    return min(ages, default=None) if study.cohort.classes else None
 
 
 def _outside_test_groups(study: Study, trial: Trial, others: Sequence[Example]) -> Sequence[Example]:
@@ -139,7 +149,7 @@ def _adjusted_for_age(
         scores[method] = _score(study, method, calibrated[own.in_cohort], own.targets[own.in_cohort])
     changes = {
         "age_adjustments": {name: fit_adjustment(own, control, threshold) for name, own in held_out.items()},
-        "age_errors": age_errors(people, control, threshold),
+        "age_errors": age_errors(people, control, threshold, info.least_age or 0),
         "performance": tuple(scores.values()),
         "validated_on": tuple(sorted({*info.validated_on, *_keys(study, others)})),
     }

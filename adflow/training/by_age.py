@@ -51,12 +51,16 @@ def cross_fitted(people: HeldOut, control: int, threshold: float | None) -> tupl
     return calibrated, choices
 
 
-def age_errors(people: HeldOut, control: int, threshold: float | None) -> AgeErrors:
-    """For the card. The trend leaves out the healthy of other ages, who could hide one in the cohort."""
+def age_errors(people: HeldOut, control: int, threshold: float | None, least_age: int = 0) -> AgeErrors:
+    """For the card, from the age at which the model gives a class.
+
+    The trend leaves out the healthy of other ages, who could hide one in the cohort.
+    """
     calibrated, choices = cross_fitted(people, control, threshold)
     columns = {"years": people.years, "ill": people.targets != control, "called": choices != control}
     scans = pd.DataFrame(columns).assign(person=range(len(choices)), p_ill=1 - calibrated[:, control])
-    decades = (Decade(**{name: row[name] for name in Decade.model_fields}) for row in decade_rows(scans))
+    rows = decade_rows(scans[scans["years"] >= least_age])
+    decades = (Decade(**{name: row[name] for name in Decade.model_fields}) for row in rows)
     trend = age_trend(scans[people.in_cohort & ~scans["ill"]])
     return AgeErrors(decades=tuple(decades), trend=trend if np.isfinite(trend).all() else None)
 

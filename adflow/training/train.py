@@ -77,9 +77,9 @@ def plan_study(
         recipe = _with_own_network(recipe, network_code, weights)
     if recipe.cohort.conversion and not fixed_classes:
         recipe, fixed_classes = change_recipe(recipe, {"cohort.classes": tuple(map(str, Outcome))}), True
-    if start_from:  # A trained model keeps its own kind of maps.
-        modulated = read_model(resolve_model(start_from)).recipe.input.modulated
-        recipe = change_recipe(recipe, {"input.modulated": modulated})
+    if start_from:  # A trained model keeps its own kind of maps, and its own sharpness.
+        own = read_model(resolve_model(start_from)).recipe.input
+        recipe = change_recipe(recipe, {"input.modulated": own.modulated, "input.sharpness": own.sharpness})
     cohort = build_cohort(source, labels, recipe, fixed_classes=fixed_classes)
     if absent := sorted(set(cohort.classes) - {member.label for member in cohort.members}):
         raise DatasetError(f"Nobody in the cohort has the class {absent[0]}.")

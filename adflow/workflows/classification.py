@@ -10,8 +10,8 @@ from adflow.captions import Caption
 from adflow.interfaces.classify import classify, gather_predictions
 from adflow.interfaces.step import node
 from adflow.models.folder import BUNDLED, bids_label, check_models, resolve_model
+from adflow.models.methods import model_paragraph
 from adflow.models.source import input_suffixes
-from adflow.reports.results import model_paragraph
 from adflow.workflows.base import DescribedWorkflow, ports, same
 
 _OF_THE_SCAN = ("qc", "verdict", "age", "sex")

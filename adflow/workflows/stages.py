@@ -128,7 +128,7 @@ STAGES = (
     Stage(
         CLASSIFICATION,
         "scan",
-        2,
+        3,
         "adflow.workflows.scan:classification_for",
         _models_and_person,
         options=("saliency",),

@@ -1,17 +1,19 @@
 """Measure the bundled model, and print the figures of its card and of docs/validation.md.
 
     python -m tests.benchmarks.bundled_model [--study MODEL_DIR] [--ixi DERIVATIVES] [--planted OUT_DIR]
-                                             [--malc DERIVATIVES]
+                                             [--malc DERIVATIVES] [--blurred OUT_DIR]
 
 ``--study`` is the folder that ``adflow-model train --recipe .ci/oasis1.toml`` wrote. ``--ixi`` and ``--malc``
 are what ``adflow`` made of those datasets in ADFLOW_TEST_DATA. With ``--planted``, the old people of ``ixi``
-get smaller hippocampi in their raw scans, and ``adflow`` is run on them in that folder.
+get smaller hippocampi in their raw scans, and ``adflow`` is run on them in that folder. With ``--blurred``,
+it is run on raw heads as they are and after a Gaussian of 1 mm.
 """
 
 import argparse
 import shutil
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -23,11 +25,11 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import brier_score_loss
 
 from adflow.bids import names
-from adflow.bids.names import scans_with
+from adflow.bids.names import Scan, scans_with
 from adflow.files import write_json
 from adflow.imaging.image import load_image, save_image
 from adflow.imaging.resample import blur
-from adflow.models.folder import BUNDLED, MODEL, resolve_model
+from adflow.models.folder import BUNDLED, MODEL, read_model, resolve_model
 from adflow.models.predict import classify_scan
 from adflow.models.trained import load_model
 from adflow.stats.inference import auc
@@ -40,8 +42,8 @@ from tests.planted import shrink_hippocampi
 
 SLABS, IXI = REAL_DATA / "oasis1-slabs", REAL_DATA / "ixi"
 OLD = 60
-GUIDED_THE_DESIGN = 12
-"""The first so many people under 60 in ``ixi`` were looked at while the model was designed."""
+AS_OLD = defaultdict(lambda: 75)
+"""Ages for comparing two scans of one person, who may be too young for a prediction."""
 HIPPOCAMPI, VENTRICLES = (47, 48), (51, 52)
 """Among the labels that come with ``ixi``."""
 
@@ -88,7 +90,7 @@ def cross_validation(folder):
     for method in (MODEL, "without age"):
         trend = age_trend(table.assign(p_ill=table[method])[~table["ill"]])
         yield f"Controls' log odds a decade, {method}", interval(trend)
-    for decade in age_errors(held_out[MODEL], 0, threshold).decades:
+    for decade in age_errors(held_out[MODEL], 0, threshold, model.info.least_age).decades:
         yield "By decade", decade
     yield from calibration(table, table[MODEL] >= threshold)
     calls = np.array([model.calibrate(MODEL, people.probabilities, age)[:, 1] for age in range(OLD, 90)])
@@ -138,12 +140,9 @@ def planted_heads(scans, folder):
 def ixi(root, model, planted):
     """A scan without a prediction counts as a miss."""
     ages, scans = participants(IXI)["age"], scans_with(root, names.QC)
-    looked_at = sorted(ages.index[ages < OLD])[:GUIDED_THE_DESIGN]
     old = [scan for scan in scans if ages[scan.participant_id] >= OLD]
-    young = [scan for scan in scans if scan not in old and scan.participant_id not in looked_at]
     before = classify(root, old, model, ages)
     yield "ixi, 60 or older, called CN", share(before["predicted"] == "CN")
-    yield "ixi, younger, called CN", share(classify(root, young, model, ages)["predicted"] == "CN")
     if planted:
         after = classify(planted_heads(old, planted), old, model, ages)
         rise = after["logit"] - before["logit"]
@@ -161,8 +160,8 @@ def rescans(table):
 
 def malc(root, model):
     scans = scans_with(root, names.QC)
-    whole = classify(root, scans, model, participants(SLABS)["age"])
-    slab = classify(SLABS, scans, model, participants(SLABS)["age"])
+    whole = classify(root, scans, model, AS_OLD)
+    slab = classify(SLABS, scans, model, AS_OLD)
     line = linregress(slab["logit"], whole["logit"])
     difference = whole["logit"].to_numpy() - slab["logit"].to_numpy()
     yield f"malc, whole volume on slab, {len(scans)} scans", f"slope {line.slope:.2f}, r {line.rvalue:.3f}"
@@ -195,7 +194,36 @@ def blurred(model):
         change = (
             classify(Path(folder), scans, model, ages)["logit"] - classify(SLABS, scans, model, ages)["logit"]
         )
-    return f"log odds change by {change.mean():.2f}, with a standard deviation of {change.std():.2f}"
+    return shift(change)
+
+
+def shift(change):
+    size = f"in size {change.abs().mean():.2f}, at most {change.abs().max():.2f}"
+    return f"log odds of {change.count()} change by {change.mean():.2f} ± {change.std():.2f}; {size}"
+
+
+def blurred_heads(folder, model):
+    """The whole command on a raw scan of each person, and on a blurred copy."""
+    files = [*sorted(REAL_DATA.glob("oasis1-heads/*/anat/*run-1_T1w.nii.gz"))]
+    files += [min(REAL_DATA.glob(f"heads/sub-{name}/**/*_T1w.nii.gz")) for name in ("aomic", "ecog")]
+    heads = {}
+    for file in () if (folder / "bids").exists() else files:
+        person, head = file.name.split("_")[0], load_image(file)
+        heads |= {f"{person}_rec-sharp": head, f"{person}_rec-blurred": blur(head, 1)}
+    bids, out = make_dataset(folder / "bids", heads), folder / "out"
+    done = adflow(bids, out, "participant", "--model", "none", "--norms", "none", "--nprocs", 1)
+    assert done.returncode == 0, done.stdout + done.stderr
+    table = classify(out, scans_with(out, names.QC), model, AS_OLD)
+    soft, sharp = (table.filter(like=kind, axis=0).set_index("person") for kind in ("blurred", "sharp"))
+    change = soft["logit"] - sharp["logit"]
+    yield "Raw heads, blurred by 1 mm", shift(change)
+    yield "Each of them", change.round(2).to_dict()
+
+
+def young_without_an_age(model):
+    ages = participants(SLABS)["age"]
+    young = [Scan(f"{person}_ses-1") for person in ages.index[ages < read_model(model).least_age]]
+    return share(classify(SLABS, young, model)["predicted"] == "AD")
 
 
 def measure(arguments):
@@ -204,8 +232,11 @@ def measure(arguments):
     yield from cost(arguments.malc or arguments.ixi or SLABS, model)
     twice = {scan.participant_id for scan in scans_with(SLABS, names.AFFINE_T1W) if "ses-2" in scan.name}
     scans = [scan for scan in scans_with(SLABS, names.AFFINE_T1W) if scan.participant_id in twice]
-    yield "Slabs, rescans", rescans(classify(SLABS, scans, model, participants(SLABS)["age"]))
+    yield "Slabs, rescans", rescans(classify(SLABS, scans, model, AS_OLD))
     yield "Slabs, blurred by 1 mm", blurred(model)
+    yield "Slabs of those too young for a class, called AD without an age", young_without_an_age(model)
+    if arguments.blurred:
+        yield from blurred_heads(arguments.blurred, model)
     if arguments.study:
         yield from cross_validation(arguments.study)
     if arguments.ixi:
@@ -217,7 +248,7 @@ def measure(arguments):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--model", default=BUNDLED)
-    for option in ("--study", "--ixi", "--planted", "--malc"):
+    for option in ("--study", "--ixi", "--planted", "--malc", "--blurred"):
         parser.add_argument(option, type=Path)
     torch.set_num_threads(1)
     for name, value in measure(parser.parse_args()):

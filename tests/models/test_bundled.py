@@ -17,7 +17,7 @@ from adflow.imaging.template import load_atlas, load_brain, region_indices
 from adflow.models.age import told_to_model
 from adflow.models.architectures._hippocampus import find_shifts, shifted
 from adflow.models.card import model_card
-from adflow.models.folder import BUNDLED, CARD, read_model, resolve_model
+from adflow.models.folder import BUNDLED, CARD, ModelInfo, read_model, resolve_model
 from adflow.models.network import build_network
 from adflow.models.predict import classify_scan
 from adflow.models.recipe import load_recipe, recipe_names
@@ -107,9 +107,20 @@ def test_without_an_age_there_is_a_call_only_if_every_age_gives_it(classify, bra
 
 
 def test_a_child_gets_no_prediction(classify, brain):
-    child, adult = classify(brain, 17.9), classify(brain, 18)
+    child = classify(brain, 17.9)
     assert (child["status"], child["predicted"], child["p_AD"]) == ("under_18", None, None)
-    assert adult["status"] == "ok"
+
+
+def test_there_is_no_class_more_than_five_years_below_the_youngest_patient(classify, brain):
+    assert read_model(FOLDER).youngest_patient == 62
+    for row in (classify(brain, 18), classify(brain, 56.9)):
+        assert (row["status"], row["predicted"], row["p_AD"]) == ("too_young", None, None)
+    assert classify(brain, 57)["predicted"] == "CN"
+
+
+def test_a_folder_that_does_not_record_its_youngest_patient_goes_by_its_youngest_person():
+    stored = read_model(FOLDER).model_dump(exclude={"youngest_patient"}) | {"format_version": 2}
+    assert ModelInfo.model_validate(stored).least_age == 55
 
 
 def test_the_console_gives_the_probability_of_one_class():
@@ -134,11 +145,11 @@ def test_oasis_is_acknowledged_wherever_the_model_is_used(demo_run):
 def test_an_age_in_the_table_reaches_the_prediction_and_the_report(demo_run, tmp_path):
     bids, out = shutil.copytree(DEMO, tmp_path / "bids"), shutil.copytree(demo_run.out, tmp_path / "out")
     assert "not adjusted for age" in (out / "sub-colin27.html").read_text()
-    write_tsv(bids / "participants.tsv", [{"participant_id": "sub-colin27", "age": 45.7}])
+    write_tsv(bids / "participants.tsv", [{"participant_id": "sub-colin27", "age": 58.7}])
     done = adflow(bids, out, "participant", "--no-saliency", "--nprocs", 1)
     assert done.returncode == 0, done.stdout + done.stderr
     (row,) = read_tsv(demo_run.scan.path(out, PREDICTIONS))
-    expected = classify_scan(out, demo_run.scan, FOLDER, age=45)["p_AD"]
+    expected = classify_scan(out, demo_run.scan, FOLDER, age=58)["p_AD"]
     assert (row["age_adjusted"], float(row["p_AD"])) == ("yes", pytest.approx(expected, abs=1e-5))
     page = (out / "sub-colin27.html").read_text()
     assert "is younger than everyone" in page and "not adjusted for age" not in page
@@ -164,8 +175,7 @@ CHANGES = {
 def test_what_scanners_and_fits_change_hardly_moves_the_score(classify, brain, hippocampi, change):
     borderline = planted.widen_horns(brain, hippocampi, 0.25, 0.8)
     moved = classify(CHANGES[change](borderline))["logit"] - classify(borderline)["logit"]
-    # Blur hides thin rims of CSF, which the manual names as a limit.
-    assert abs(moved) < (0.4 if change == "blur" else 0.3)
+    assert abs(moved) < (0.25 if change == "blur" else 0.3)
 
 
 def test_saliency_peaks_at_a_hippocampus(classify, brain, hippocampi, tmp_path):
@@ -194,6 +204,14 @@ def test_real_rescans_agree(real_data):
     scores = [[classify_scan(slabs, Scan(f"{p}_ses-{n}"), FOLDER)["p_AD"] for n in (1, 2)] for p in people]
     assert len(scores) == 8
     assert np.abs(np.diff(logit(scores))).max() < 0.3
+
+
+def test_blur_does_not_make_real_old_people_look_healthier(real_data, classify):
+    slabs = real_data / "oasis1-slabs"
+    old = [row["participant_id"] for row in read_tsv(slabs / "participants.tsv") if float(row["age"]) >= 75]
+    images = [load_image(Scan(f"{person}_ses-1").path(slabs, AFFINE_T1W)) for person in old[:8]]
+    moved = [classify(blur(image, 1))["logit"] - classify(image)["logit"] for image in images]
+    assert np.abs(moved).mean() < 0.25
 
 
 def test_clear_dementia_is_told_from_youth(real_data):

@@ -104,7 +104,7 @@ FOUND_AT_ONCE = {
     "truncated": (text("model.json", '{"format_version": 1, "na'), "is not JSON"),
     "bottomless": (text("model.json", "[" * 10**5), "recursion"),
     "foreign": (text("model.json", '{"format": "layers-model"}'), "adflow did not write it"),
-    "newer": (text("model.json", '{"format_version": 3}'), "is 3, and this adflow reads 2. Upgrade"),
+    "newer": (text("model.json", '{"format_version": 4}'), "is 4, and this adflow reads 3. Upgrade"),
     "module": (setting("recipe/network/architectures", ["os"]), "architectures must be among"),
     "path to a module": (setting("recipe/network/architectures", ["../card"]), "architectures must be among"),
     "path to an input": (setting("recipe/input/files", ["space-a_b/../../c.nii"]), "recipe.input.files"),

@@ -115,9 +115,27 @@ def test_a_users_model_is_adjusted_and_says_so(adjusted):
     root, model = adjusted
     assert read_model(model).age_adjustments[MODEL].curve.ages[0] == 30
     card = (model / "README.md").read_text()
-    assert "| 30-39 | " in card and "nested cross-validation" in card and "Thanks to the clinic." in card
-    row = classify_scan(root, Scan("sub-a"), model, age=30)
+    assert "| 60-69 | " in card and "nested cross-validation" in card and "Thanks to the clinic." in card
+    assert "| 30-39 | " not in card
+    least = read_model(model).least_age
+    assert classify_scan(root, Scan("sub-a"), model, age=least - 1)["status"] == "too_young"
+    row = classify_scan(root, Scan("sub-a"), model, age=least)
     assert (row["age_adjusted"], row["training_ages"], row["in_training"]) == ("yes", "younger", "yes")
+
+
+@pytest.mark.parametrize(("healthy", "least_age"), [("CN", 65), ("stable", 25)])
+def test_young_controls_do_not_extend_the_ages_that_get_a_class(clinic, tmp_path, healthy, least_age):
+    kinds = {"CN": {"diagnosis": healthy, "age": 30}, "AD": {"age": 70.8}}
+    write_tsv(
+        clinic / "participants.tsv",
+        [r | kinds[r["diagnosis"]] for r in read_tsv(clinic / "participants.tsv")],
+    )
+    model = train(clinic, tmp_path / "model", "--classes", healthy, "AD", "--set", "training.epochs=1")
+    rows = [
+        classify_scan(clinic, Scan("sub-000"), model, age=age) for age in (least_age - 0.1, least_age, None)
+    ]
+    assert [row["status"] for row in rows] == ["too_young", "ok", "ok"]
+    assert [f"anyone under {least_age}" in (row["warning"] or "") for row in rows] == [False, False, True]
 
 
 def test_a_model_that_starts_from_another_keeps_its_acknowledgement(adjusted, tmp_path):
