@@ -36,11 +36,19 @@ def add_analysis(group: Any) -> None:
     )
     add("test", "TERM", "the terms to test (default: the formula's first)", dest="tests", **several)
     add("select", "CONDITION", "analyse only scans that meet conditions such as 'age >= 60'", **several)
+    add(
+        "regions",
+        "MEASURE",
+        "test and correct over only these measures, such as hippocampus or cortex_thickness, and fit no maps",
+        **several,
+    )
+    about = "also use rates across a change of scanner, field strength, sequence or distortion correction"
+    add_option(group, "keep-flagged", action="store_true", help=about)
     add("analysis", "NAME", "the name in the results' files (default: the tested terms)", dest="name")
     add(
         "correction",
         None,
-        "false discovery rate (fdr, the default), or family-wise error by permutation, of t (fwe) or of its "
+        "false discovery rate (fdr, the default), or family-wise error, of t (fwe) or of its "
         "threshold-free cluster enhancement (tfce)",
         choices=CORRECTIONS,
     )
@@ -48,10 +56,10 @@ def add_analysis(group: Any) -> None:
     add("smoothing", "MM", about, dest="smoothing_mm", type=_width)
     about = f"the smallest cluster to report, in voxels of 2 mm (default: {usual.cluster_extent})"
     add("cluster-extent", "N", about, type=whole_number(1))
-    about = f"the number of permutations, for fwe and tfce (default: {usual.permutations})"
+    about = f"the number of permutations behind the correction (default: {usual.permutations})"
     add("permutations", "N", about, type=whole_number(LEAST_PERMUTATIONS))
     add("seed", "N", f"the random seed of the permutations (default: {usual.seed})", type=whole_number(0))
-    add("harmonize", "COLUMN", "apply ComBat to the regional volumes across this column's sites")
+    add("harmonize", "COLUMN", "add this column's sites to the model, and export the measures after ComBat")
     about = "write the analysis to this folder, so that OUT_DIR can be shared without it (default: OUT_DIR)"
     add("analysis-dir", "DIR", about, dest="folder", type=Path)
 

@@ -10,12 +10,12 @@ import pandas as pd
 
 from adflow.bids.tsv import MISSING, read_tsv, write_tsv
 from adflow.errors import DatasetError
-from adflow.evaluation.characteristics import characteristic_rows
 from adflow.evaluation.estimates import difference_rows
 from adflow.evaluation.metrics import ALL, ERRORS, MEASURES, auc_of
 from adflow.evaluation.results import Results, Tables
 from adflow.evaluation.scoring import TEST
 from adflow.models.folder import MODEL
+from adflow.stats.characteristics import characteristic_rows
 from adflow.stats.inference import delong_test, t_test
 
 _DESCRIPTIVE = "descriptive: trials share people, so p is too small"

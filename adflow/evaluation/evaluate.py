@@ -16,7 +16,6 @@ from adflow.bids.tsv import MISSING, read_tsv
 from adflow.cohort.tables import column_key
 from adflow.errors import DatasetError, ModelError
 from adflow.evaluation import estimates, metrics
-from adflow.evaluation.characteristics import USUAL_COLUMNS, characteristic_rows
 from adflow.evaluation.compare import delong_rows
 from adflow.evaluation.regions import mean_maps, region_rows
 from adflow.evaluation.results import Results, Tables, check_output_folder
@@ -35,6 +34,7 @@ from adflow.models.inputs import input_grid
 from adflow.models.recipe import Section, change_recipe
 from adflow.models.source import Source
 from adflow.models.trained import VOTE, load_model
+from adflow.stats.characteristics import USUAL_COLUMNS, characteristic_rows
 from adflow.training.cohort import Cohort, build_cohort, first_scans
 
 log = logging.getLogger(__name__)

@@ -1,14 +1,16 @@
 """The page and the figures of an analysis, from its files."""
 
 import base64
+from pathlib import Path
 from typing import Any
 
 from adflow.bids.tsv import MISSING, read_tsv
 from adflow.files import read_json
-from adflow.reports.morphometry_figure import write_figure
+from adflow.reports.morphometry_figure import Group, Panel, write_figure, write_measures_figure
 from adflow.reports.page import numbered, write_page
 from adflow.reports.slices import Volume
 from adflow.stats.analysis.files import AnalysisFiles
+from adflow.stats.analysis.methods import in_words
 from adflow.stats.analysis.options import ALPHA
 
 _CORRECTIONS = {
@@ -16,33 +18,76 @@ _CORRECTIONS = {
     "fwe": "family-wise error",
     "tfce": "family-wise error of TFCE",
 }
-_TEXT_COLUMNS = ("contrast", "region", "main_region", "regions", "unit", "peak_passes_bonferroni")
+_QUANTITIES = {"ml": "Volume", "mm": "Thickness", "%": "Ratio"}
+_TEXT_COLUMNS = ("contrast", "region", "main_region", "regions", "unit", "peak_passes_bonferroni", "group")
 _MOST_CLUSTERS, _MOST_PEAKS, _LEAST_REGIONS = 12, 6, 10
+_MOST_TESTS_DRAWN = 3
 
 
 def write_analysis_page(files: AnalysisFiles) -> None:
-    about = read_json(files.description)
-    tables = [list(map(_typed, read_tsv(file))) for file in (files.clusters, files.regions())]
-    contrasts = []
-    for number, contrast in enumerate(about["Contrasts"], 1):
-        peaks, regions = ([row for row in table if row["contrast"] == contrast["Name"]] for table in tables)
-        picture = _write_figure(files, number, about, peaks)
-        regions.sort(key=lambda row: 1 if row["p"] is None else row["p"])
-        shown = [row for row in peaks if row["cluster"] <= _MOST_CLUSTERS and row["peak"] <= _MOST_PEAKS]
-        first = max(contrast["SignificantRegions"], _LEAST_REGIONS)
-        content = {"picture": picture, "peaks": shown, "all_peaks": len(peaks), "regions": regions[:first]}
-        contrasts.append(contrast | content | {"all_regions": len(regions)})
+    about, tests = read_json(files.description), _read(files.regions())
+    contrasts = [
+        contrast | _regions(contrast, tests) | (_voxels(files, about, number) if "File" in contrast else {})
+        for number, contrast in enumerate(about["Contrasts"], 1)
+    ]
+    participants = [
+        row | {"characteristic": in_words(row["characteristic"]), "p": _typed({"p": row["p"]})["p"]}
+        for row in read_tsv(files.regions("_cohort.tsv"))
+    ]
     methods, references = numbered(about["Description"])
     write_page(
         files.page,
         "analysis.html",
         files=files,
         about=about,
+        participants=participants,
+        pictures=_write_measures(files, about, tests) if about["Drawn"] else [],
         contrasts=contrasts,
         alpha=ALPHA,
         methods=methods,
         references=references,
     )
+
+
+def _regions(contrast: dict[str, Any], tests: list[dict[str, Any]]) -> dict[str, Any]:
+    """All of the measures that the user chose, or else those with the lowest p."""
+    rows = [row for row in tests if row["contrast"] == contrast["Name"]]
+    tested = shown = [row for row in rows if row["p"] is not None]
+    if "File" in contrast:
+        shown = sorted(tested, key=lambda row: (row["p_corrected"], row["p"]))
+        shown = shown[: max(contrast["SignificantRegions"], _LEAST_REGIONS)]
+    return {"regions": shown, "all_regions": len(tested), "untested": len(rows) - len(tested)}
+
+
+def _voxels(files: AnalysisFiles, about: dict[str, Any], number: int) -> dict[str, Any]:
+    name = about["Contrasts"][number - 1]["Name"]
+    peaks = [row for row in _read(files.clusters) if row["contrast"] == name]
+    shown = [row for row in peaks if row["cluster"] <= _MOST_CLUSTERS and row["peak"] <= _MOST_PEAKS]
+    return {"picture": _write_figure(files, number, about, peaks), "peaks": shown, "all_peaks": len(peaks)}
+
+
+def _write_measures(files: AnalysisFiles, about: dict[str, Any], tests: list[dict[str, Any]]) -> list[str]:
+    """Write the PDF. Returns its pages as PNGs in base64."""
+    means, people = (_read(files.regions(f"_{kind}.tsv")) for kind in ("means", "adjusted"))
+    panels = []
+    for name in about["Drawn"]:
+        groups = {}
+        for mean in (row for row in means if row["region"] == name):
+            own = [row for row in people if (row["region"], row["group"]) == (name, mean["group"])]
+            values, places = ([row[column] for row in own] for column in ("adjusted", "slope_value"))
+            groups[mean["group"]] = Group(values, places, mean["mean"], (mean["ci_low"], mean["ci_high"]))
+        lines = [_test_line(row) for row in tests if row["region"] == name]
+        title, unit = about["Measures"][name]["Title"], about["Measures"][name]["Unit"]
+        label = f"Change, {unit}" if about["OfChange"] else f"{_QUANTITIES[unit]}, {unit}"
+        label += " (adjusted)" if about["Covariates"] else ""
+        panels.append(Panel(title, label, groups, lines if len(lines) <= _MOST_TESTS_DRAWN else []))
+    pictures = write_measures_figure(panels, about["Slope"], files.regions("_figure.pdf"))
+    return [base64.b64encode(picture).decode() for picture in pictures]
+
+
+def _test_line(row: dict[str, Any]) -> str:
+    p = "< 0.001" if row["p_corrected"] < 0.001 else f"= {row['p_corrected']:.2g}"
+    return f"{row['contrast']}: corrected p {p}"
 
 
 def _write_figure(
@@ -60,6 +105,10 @@ def _write_figure(
     png, pdf = (files.contrast(number, f"figure.{kind}") for kind in ("png", "pdf"))
     write_figure(z, peak, f"{subject}: {name}", caption, [png, pdf])
     return base64.b64encode(png.read_bytes()).decode()
+
+
+def _read(file: Path) -> list[dict[str, Any]]:
+    return list(map(_typed, read_tsv(file)))
 
 
 def _typed(row: dict[str, str]) -> dict[str, Any]:

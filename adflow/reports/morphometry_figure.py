@@ -1,12 +1,15 @@
-"""A thresholded z map on the template, as a figure for print."""
+"""The figures of an analysis, for print: a thresholded z map on the template, and measures by group."""
 
+import io
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.figure import Figure
@@ -20,6 +23,26 @@ _DPI = 300
 _STYLE = {"font.size": 7, "pdf.fonttype": 42, "text.parse_math": False}
 """Journals ask for TrueType fonts. A dollar sign in a group's name is not mathematics."""
 _OVERVIEW = ((1, -22), (2, -16), (2, 4), (2, 24), (2, 44))
+_PANELS_A_ROW, _PANELS_A_PAGE, _PANEL_INCHES = 3, 12, 2.15
+_GROUP_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+"""Okabe and Ito's, which colour-blind readers can tell apart."""
+
+
+@dataclass(frozen=True)
+class Group:
+    values: Sequence[float]
+    slope_values: Sequence[float]
+    """Each person's place along the variable whose slope is tested, if there is one."""
+    mean: float
+    interval: tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    unit: str
+    groups: Mapping[str, Group]
+    tests: Sequence[str]
 
 
 def write_figure(
@@ -62,3 +85,62 @@ def _draw(panel: Axes, plane: Plane, z: Volume, colours: ScalarMappable) -> None
     for x, side, align in zip((0.03, 0.97), plane.sides, ("left", "right"), strict=True):
         panel.text(x, 0.92, side, ha=align, va="top", transform=panel.transAxes)
     panel.set_axis_off()
+
+
+def write_measures_figure(panels: Sequence[Panel], slope: str | None, file: Path) -> list[bytes]:
+    """A PDF with a panel for each measure. Returns each of its pages as a PNG.
+
+    ``slope`` names the variable along the horizontal axis. Without one, the groups lie side by side.
+    """
+    pictures = []
+    with (
+        matplotlib.rc_context(_STYLE),  # type: ignore[arg-type]
+        atomic(file) as partial,
+        PdfPages(partial, metadata={"CreationDate": None}) as pages,
+    ):
+        for first in range(0, len(panels), _PANELS_A_PAGE):
+            figure, picture = _measures_page(panels[first : first + _PANELS_A_PAGE], slope), io.BytesIO()
+            pages.savefig(figure)
+            figure.savefig(picture, format="png", dpi=_DPI / 2)
+            pictures.append(picture.getvalue())
+    return pictures
+
+
+def _measures_page(panels: Sequence[Panel], slope: str | None) -> Figure:
+    columns = 2 if len(panels) == 4 else min(len(panels), _PANELS_A_ROW)
+    rows = -(-len(panels) // columns)
+    figure = Figure((_SIZE_INCHES[0] * columns / _PANELS_A_ROW, _PANEL_INCHES * rows), layout="constrained")
+    for number, panel in enumerate(panels, 1):
+        axes = figure.add_subplot(rows, columns, number)
+        if slope:
+            _draw_slopes(axes, panel.groups, slope)
+        else:
+            _draw_groups(axes, panel.groups)
+        tests = "\n".join(textwrap.fill(test, 48) for test in panel.tests)
+        axes.annotate(tests, (0, 1), (0, 3), "axes fraction", "offset points", fontsize=6, va="bottom")
+        room = 7 + 7.5 * len(tests.splitlines())
+        axes.set_title(textwrap.fill(panel.title, 30), loc="left", pad=room, fontsize=8, fontweight="bold")
+        axes.set_ylabel(panel.unit)
+        axes.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+def _draw_groups(axes: Axes, groups: Mapping[str, Group]) -> None:
+    """A dot for each person, beside the mean and its interval."""
+    for place, (group, colour) in enumerate(zip(groups.values(), _GROUP_COLOURS, strict=False)):
+        jitter = np.random.default_rng(0).uniform(-0.28, 0.1, len(group.values))
+        axes.scatter(place + jitter, group.values, 7, colour, alpha=0.6, linewidths=0)
+        axes.plot([place + 0.24] * 2, group.interval, color="black", linewidth=1)
+        axes.plot(place + 0.24, group.mean, "o", color="black", markersize=3)
+    width, size = 33 // len(groups), 7 if len(groups) < 5 else 5
+    labels = [f"{textwrap.fill(name, width)}\nn = {len(group.values)}" for name, group in groups.items()]
+    axes.set_xticks(range(len(groups)), labels, fontsize=size)
+    axes.set_xlim(-0.6, len(groups) - 0.4)
+
+
+def _draw_slopes(axes: Axes, groups: Mapping[str, Group], slope: str) -> None:
+    for (name, group), colour in zip(groups.items(), _GROUP_COLOURS, strict=False):
+        label = f"{name} (n = {len(group.values)})"
+        axes.scatter(group.slope_values, group.values, 7, colour, alpha=0.6, linewidths=0, label=label)
+    axes.set_xlabel(slope[:1].upper() + slope[1:])
+    axes.legend(frameon=False, fontsize=6, handletextpad=0)

@@ -38,7 +38,8 @@ def read_question(settings: Settings, study: Study) -> Question:
     """Check the options against the tables. This needs no results, and writes nothing."""
     _check_folder(settings)
     analysis = settings.analysis
-    question = Question(read_model(analysis), [Condition.parse(text) for text in analysis.select])
+    conditions = [Condition.parse(text) for text in analysis.select]
+    question = Question(read_model(analysis), conditions, analysis.regions, analysis.keep_flagged)
     check_question(study, question)
     return question
 
@@ -63,14 +64,11 @@ def run_analysis(settings: Settings, plan: Plan) -> list[str]:
     folder = analysis.folder or make_private_folder(settings.out_dir, settings.private_dir)
     files = AnalysisFiles.choose(folder, bids_label(name), name, is_default=not analysis.name)
     with files.replacing() as draft, _work_folder(settings.work_dir, draft.folder) as work_dir:
-        # These load torch, nilearn and matplotlib, which take seconds.
+        # These load torch and matplotlib, which take seconds.
         from adflow.reports.morphometry import write_analysis_page
-        from adflow.stats.analysis.outputs import Study as Inputs
-        from adflow.stats.analysis.outputs import write_results
+        from adflow.stats.analysis.outputs import Inputs, write_results
 
-        inputs = Inputs(
-            analysis, model, data.design, data.maps, data.values if data.visits is None else data.visits
-        )
+        inputs = Inputs(analysis, model, **vars(data))
         description = write_results(inputs, draft, work_dir, settings.nprocs)
         write_json(draft.description, {"Name": name} | description | plan.origin)
         methods = description["Description"]
@@ -113,4 +111,5 @@ def _summary(description: Mapping[str, Any]) -> Iterator[str]:
         yield f"  Scans left out: {counts(description['LeftOut'])}."
     yield from description["Cautions"]
     for contrast in description["Contrasts"]:
-        yield "{Name}: significant clusters: {Clusters}; regions: {SignificantRegions}.".format(**contrast)
+        clusters = f"clusters: {contrast['Clusters']}; " if "Clusters" in contrast else ""
+        yield f"{contrast['Name']}: significant {clusters}regions: {contrast['SignificantRegions']}."

@@ -50,10 +50,13 @@ def test_a_faster_loss_is_found_in_the_volumes_and_in_the_maps(tmp_path):
         {"without a rate of change": 2, "whose map of change was made from other visits or times": 2},
     )
     assert described["Formula"] == "diagnosis + age + years + diagnosis:years"
-    assert "mixed model" in described["Description"] and "For 1 of the 12 people" in described["Description"]
+    assert (
+        "slope of the logarithm" in described["Description"]
+        and "For 1 of the 12 people" in described["Description"]
+    )
     regions = {row["region"]: row for row in read_tsv(study.out / "group_regions-rates.tsv")}
     assert float(regions["left_hippocampus"]["effect"]) == pytest.approx(-4, abs=0.5)
-    assert float(regions["left_hippocampus"]["p_corrected"]) < 0.001 < 0.05 < float(regions["brain"]["p"])
+    assert float(regions["left_hippocampus"]["p_corrected"]) < 0.01 < 0.05 < float(regions["brain"]["p"])
     peak = read_tsv(study.out / "group_vbm-rates_clusters.tsv")[0]
     assert peak["main_region"] == "Left Hippocampus" and float(peak["peak_z"]) < -5
     assert "percent a year" in (study.out / "group_vbm-rates.html").read_text()

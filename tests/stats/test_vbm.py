@@ -6,16 +6,13 @@ import sys
 from functools import partial
 from pathlib import Path
 
-import nibabel as nib
 import numpy as np
 import pandas as pd
 import PIL.Image
 import pytest
 from nibabel.affines import apply_affine
-from nilearn.glm import threshold_stats_img
-from nilearn.glm.second_level import SecondLevelModel
+from scipy import stats
 from statsmodels.formula.api import ols
-from statsmodels.stats.multitest import multipletests
 
 from adflow.bids import names
 from adflow.bids.inputs import CONTENT, RawFile
@@ -27,7 +24,9 @@ from adflow.files import read_json, write_json, write_text
 from adflow.imaging.image import Image, load_image
 from adflow.stats.analysis import vbm
 from adflow.stats.analysis.clusters import find_clusters
-from adflow.stats.analysis.options import ALPHA, Analysis
+from adflow.stats.analysis.files import AnalysisFiles
+from adflow.stats.analysis.options import Analysis
+from adflow.stats.analysis.permutation import PermutationTest
 from tests.datasets import adflow
 from tests.reports.browser import ask
 from tests.reports.synthetic import MODULATED, SCANNER, Study, distance_from_hippocampus
@@ -89,7 +88,8 @@ def test_a_planted_loss_is_found_and_named_by_both_analyses(study):
     assert (peak["contrast"], peak["main_region"]) == ("AD − CN", "Left Hippocampus")
     assert peak["region"] in ("Left Hippocampus", "Left Parahippocampal")  # The planted ball takes in both.
     regions = pd.read_csv(study.private / "group_regions-diagnosis.tsv", sep="\t")
-    assert regions.query("p_corrected < 0.01")["region"].tolist() == ["left_hippocampus", "hippocampus"]
+    found = set(regions.query("p_corrected < 0.01")["region"])
+    assert found >= {"left_hippocampus", "hippocampus"} and all("hippocamp" in name for name in found)
 
 
 def test_the_regional_table_equals_a_direct_fit(study):
@@ -97,35 +97,67 @@ def test_the_regional_table_equals_a_direct_fit(study):
     volumes = pd.read_csv(study.out / "group_volumes.tsv", sep="\t")
     data = volumes.merge(pd.DataFrame(PEOPLE), left_on="scan", right_on="participant_id")
     for region in ("left_hippocampus", "right_insula", "gm"):
-        fit = ols(f"{region}_ml ~ diagnosis + age + sex + icv_ml + C(field_strength)", data).fit()
-        name = "diagnosis[T.Dementia]"
-        direct = [
-            fit.params[name],
-            *fit.conf_int().loc[name],
-            fit.pvalues[name],
-            fit.params[name] / fit.scale**0.5,
-        ]
-        assert ours.loc[region, ["effect", "ci_low", "ci_high", "p", "cohens_d"]].tolist() == pytest.approx(
-            direct, 1e-4
+        model = ols(f"{region}_ml ~ diagnosis + age + sex + icv_ml + C(field_strength)", data)
+        fit, name, row = model.fit(cov_type="HC2"), "diagnosis[T.Dementia]", ours.loc[region]
+        effect, error = fit.params[name], fit.bse[name]
+        limits, p = (
+            stats.t.interval(0.95, row["df"], effect, error),
+            2 * stats.t.sf(abs(effect / error), row["df"]),
         )
-    assert ours["p_corrected"].tolist() == pytest.approx(multipletests(ours["p"], method="fdr_bh")[1], 1e-4)
+        direct = [effect, error, *limits, p, effect / fit.scale**0.5]
+        assert row[["effect", "se", "ci_low", "ci_high", "p", "cohens_d"]].tolist() == pytest.approx(
+            direct, 1e-3
+        )
+    assert (ours["p_corrected"].dropna() >= ours["p"].dropna()).all()
 
 
 def test_the_page_and_the_figure(study, tmp_path):
     seen = ask(
         study.private / "group_vbm-diagnosis.html",
-        """return {text: document.body.innerText, bold: texts("td strong"), width: all("img")[0].naturalWidth,
+        """return {text: document.body.innerText, bold: texts("td strong"), width: all("img")[1].naturalWidth,
             links: all("a").map((a) => a.getAttribute("href"))}""",
         tmp_path,
     )
     assert "scanner is 2 categories: Siemens Prisma 1.5 T (8), Siemens Prisma 3 T (12)" in seen["text"]
     assert "later scan of a person (1)" in seen["text"] and "@" not in seen["text"]
-    assert "left hippocampus" in seen["bold"] and "Cluster 1 by region: Left Hippocampus" in seen["text"]
+    assert "Hippocampus, left" in seen["bold"] and "Cluster 1 by region: Left Hippocampus" in seen["text"]
     assert seen["width"] > 2000 and all((study.private / link).exists() for link in seen["links"])
     picture = np.asarray(PIL.Image.open(study.private / "group_vbm-diagnosis_contrast-1_figure.png"), int)
     blue, red = (picture[..., 2] - picture[..., 0] > 200), (picture[..., 0] - picture[..., 2] > 200)
     assert blue[:, :1800].any() and blue[:, 1900:].any() and red[:, 1900:].any()
     assert 'href="group_vbm-diagnosis.html"' in (study.private / "group.html").read_text()
+
+
+def test_chosen_measures_get_their_own_correction_and_what_a_paper_needs(study, tmp_path):
+    chosen = ("Left Hippocampus", "temporal_lobe", "hippocampal_occupancy")
+    options = ("--label-column", "diagnosis", "--analysis-dir", tmp_path / "own", "--regions")
+    assert group(study, *options, *chosen) == 0
+    files = AnalysisFiles(tmp_path / "own", "diagnosis")
+    tests = pd.read_csv(files.regions(), sep="\t", index_col="region")
+    assert list(tests.index) == ["left_hippocampus", "temporal_lobe", "hippocampal_occupancy"]
+    assert not list(files.folder.glob("*.nii.gz")) and files.regions("_figure.pdf").stat().st_size > 5000
+    methods = read_json(files.description)["Description"]
+    assert "For hippocampal occupancy, it did not include intracranial volume" in methods
+    assert "voxel" not in methods and tests["df"].iloc[0] == tests["df"].iloc[1] != tests["df"].iloc[2]
+
+    ages = [[person["age"] for person in PEOPLE[first::2]] for first in (1, 0)]
+    age = read_tsv(files.regions("_cohort.tsv"))[0]
+    assert age["CN (n = 10)"] == f"{np.mean(ages[0]):.1f} ± {np.std(ages[0], ddof=1):.1f}"
+    assert float(age["p"]) == pytest.approx(stats.ttest_ind(*ages, equal_var=False).pvalue, 1e-4)
+    means, values = (pd.read_csv(files.regions(f"_{kind}.tsv"), sep="\t") for kind in ("means", "adjusted"))
+    for table, column in ((means, "mean"), (values, "adjusted")):
+        by_group = table.pivot_table(column, "region", "group").loc[tests.index]
+        np.testing.assert_allclose(by_group["AD"] - by_group["CN"], tests["effect"], atol=1e-3)
+
+    overflow = ask(
+        files.page,
+        """document.body.style.width = "180mm";
+        const edge = document.body.getBoundingClientRect().right;
+        return all("td, th, img").filter((cell) => cell.getBoundingClientRect().right > edge).length""",
+        tmp_path,
+    )
+    assert overflow == 0
+    assert group(study, *options, "hippocampus", "cortex_thickness") == 1  # Nobody has a thickness.
 
 
 def test_a_null_contrast_finds_nothing_and_no_file_names_a_person(study):
@@ -134,7 +166,12 @@ def test_a_null_contrast_finds_nothing_and_no_file_names_a_person(study):
     assert group(study, "--formula", formula, *options) == 0
     assert read_tsv(study.private / "group_vbm-coin_clusters.tsv") == []
     methods = (study.private / "group_vbm-coin_methods.md").read_text()
-    for words in ("site as 3 categories: 2 (", "mmse as a number", "no valid mmse (1)", "within each site"):
+    for words in (
+        "site (3 levels) as categorical",
+        "MMSE and age as continuous",
+        "no valid mmse (1)",
+        "within each site",
+    ):
         assert words in methods
     assert "not selected (1)" in methods and "ComBat" in methods
     assert "<b>" not in (study.private / "group_vbm-coin.html").read_text()
@@ -191,21 +228,16 @@ def test_each_peak_has_its_own_region_and_specks_are_left_out():
     assert np.count_nonzero(found.thresholded.data) * 0.008 == pytest.approx(found.rows[0]["volume_ml"])
 
 
-def test_blocks_give_what_nilearns_second_level_model_does(study, tmp_path):
+def test_blocks_give_what_a_direct_fit_does(study, tmp_path):
     design = design_of(PEOPLE[:10], label_column="diagnosis")
     files = [scan.path(study.out, MODULATED) for scan in design.sample.scans]
     with vbm.smoothed_maps(files, 8, vbm.LEAST_GM, tmp_path) as maps:
         assert len(list(maps.blocks())) > 1
-        (ours,) = vbm.fit_vbm(maps, design, Analysis())
-    mask = nib.Nifti1Image(maps.mask.astype(np.uint8), vbm.GRID.affine)
-    images = [nib.Nifti1Image(vbm.smoothed(file, 8).data, vbm.GRID.affine) for file in files]
-    model = SecondLevelModel(mask_img=mask).fit(
-        images, design_matrix=pd.DataFrame(design.matrix).rename(columns=str)
-    )
-    theirs = model.compute_contrast(ours.contrast.weights)
-    np.testing.assert_allclose(ours.z.data, theirs.get_fdata(), atol=1e-3)
-    _, threshold = threshold_stats_img(theirs, mask, ALPHA, height_control="fdr")
-    assert ours.fdr_z == pytest.approx(threshold, abs=0.01)
+        (ours,) = vbm.fit_vbm(maps, design, Analysis(permutations=19))
+    values = np.array([vbm.smoothed(file, 8).data[maps.mask] for file in files], float)
+    test = PermutationTest.of([values], design, ours.contrast).test
+    direct = stats.norm.ppf(stats.t.cdf(test.t(values), test.degrees))
+    np.testing.assert_allclose(ours.z.data[maps.mask], direct, atol=1e-3)
 
 
 @pytest.mark.parametrize(

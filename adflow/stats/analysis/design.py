@@ -8,13 +8,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 from formulaic import ModelMatrix, model_matrix
+from numpy.typing import ArrayLike
 
 from adflow.errors import DatasetError
 from adflow.stats.analysis.formula import Term, Variable, term_name, variables_in
+from adflow.stats.analysis.robust import RobustTest
 from adflow.stats.analysis.sample import LEAST_PEOPLE, Coding, Sample
 
 _MOST_EXPLAINED = 0.8
 """Of an effect, by the other terms: a variance inflation of 5."""
+EVEN_YEARS = 1.0
+"""The follow-up at which a rate's error of measurement is about as large as people's true differences."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,9 +36,34 @@ class Design:
     sample: Sample
     terms: list[Term]
     matrix: np.ndarray
-    """A row for each of the sample's scans. No column follows from the others."""
+    """A row for each of the sample's scans."""
     contrasts: list[Contrast]
     cautions: list[str]
+    precision: np.ndarray
+    """Each person's weight in the fit."""
+    columns: list[int]
+    """Those of the whole model that ``matrix`` has."""
+
+    def test(self, weights: np.ndarray) -> RobustTest:
+        return RobustTest.of(self.matrix, weights, self.precision)
+
+    def for_rates(self, years: ArrayLike) -> "Design":
+        """With less weight for a short follow-up, over which a rate is mostly noise."""
+        squares = np.square(years)
+        return replace(self, precision=squares / (squares + EVEN_YEARS**2))
+
+    def among(self, has: np.ndarray) -> "Design":
+        """Of only some people. Its columns may then follow from each other."""
+        codings = {v: replace(coding, values=coding.values[has]) for v, coding in self.sample.codings.items()}
+        sample = replace(self.sample, scans=list(itertools.compress(self.sample.scans, has)), codings=codings)
+        return replace(self, sample=sample, matrix=self.matrix[has], precision=self.precision[has])
+
+    def can_estimate(self, weights: np.ndarray) -> bool:
+        return bool(np.isfinite(_unit_variances(self.matrix, weights[None])).all())
+
+    def mean_row(self, fixed: dict[Variable, float]) -> np.ndarray:
+        """The weights of the people's mean prediction, had they all these values."""
+        return _mean_row(self.sample, _materialise(self.sample, self.terms), fixed)[self.columns]
 
     def site(self, contrast: Contrast) -> Variable | None:
         """The site or scanner within which people may be exchanged to test the contrast."""
@@ -43,7 +72,9 @@ class Design:
         return max(sites, key=lambda site: len(codings[site].levels)) if sites and contrast.term else None
 
 
-def build_design(sample: Sample, terms: Sequence[Term], tests: Sequence[Term]) -> Design:
+def build_design(
+    sample: Sample, terms: Sequence[Term], tests: Sequence[Term], precision: np.ndarray | None = None
+) -> Design:
     """Columns that follow from others are dropped, as when each site has a scanner of its own."""
     terms = usable_terms(sample, terms)
     whole, contrasts = _with_contrasts(sample, terms, tests)
@@ -60,7 +91,8 @@ def build_design(sample: Sample, terms: Sequence[Term], tests: Sequence[Term]) -
     contrasts = [
         replace(c, name=name, weights=c.weights[kept]) for c, name in zip(contrasts, names, strict=True)
     ]
-    return Design(sample, terms, whole[:, kept], contrasts, cautions)
+    precision = np.ones(len(whole)) if precision is None else precision
+    return Design(sample, terms, whole[:, kept], contrasts, cautions, precision, kept)
 
 
 def usable_terms(sample: Sample, terms: Sequence[Term]) -> list[Term]:
@@ -98,6 +130,10 @@ def _materialise(sample: Sample, terms: Sequence[Term]) -> ModelMatrix:
     return model_matrix(formula, _frame(sample, {}), context={})
 
 
+def _mean_row(sample: Sample, matrix: ModelMatrix, fixed: dict[Variable, float]) -> np.ndarray:
+    return np.asarray(matrix.model_spec.get_model_matrix(_frame(sample, fixed), context={}), float).mean(0)
+
+
 def _with_contrasts(
     sample: Sample, terms: Sequence[Term], tests: Sequence[Term]
 ) -> tuple[np.ndarray, list[Contrast]]:
@@ -111,9 +147,8 @@ def _with_contrasts(
         for steps in itertools.product(*map(_steps, codings)):
             weights = np.zeros(matrix.shape[1])
             for corner in itertools.product(*(((to, 1), (start, -1)) for to, start in steps)):
-                frame = _frame(sample, dict(zip(test, (value for value, _ in corner), strict=True)))
-                mean = np.asarray(matrix.model_spec.get_model_matrix(frame, context={}), float).mean(0)
-                weights += math.prod(sign for _, sign in corner) * mean
+                fixed: dict[Variable, float] = dict(zip(test, (value for value, _ in corner), strict=True))
+                weights += math.prod(sign for _, sign in corner) * _mean_row(sample, matrix, fixed)
             between_groups = all(coding.levels for coding in codings)
             contrasts.append(Contrast(_name(test, codings, steps), test, weights, between_groups))
     return np.asarray(matrix, float), contrasts
@@ -135,10 +170,14 @@ def _name(test: Term, codings: Sequence[Coding], steps: Sequence[tuple[int, int]
 
 
 def _variances(sample: Sample, terms: Sequence[Term], test: Term) -> np.ndarray:
-    """Of the test's contrasts, for noise of variance 1. Infinite for one that cannot be estimated."""
     matrix, contrasts = _with_contrasts(sample, terms, [test])
+    return _unit_variances(matrix, np.array([contrast.weights for contrast in contrasts]))
+
+
+def _unit_variances(matrix: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Of each row of ``weights``, for noise of variance 1. Infinite for one that cannot be estimated."""
     scale = np.linalg.norm(matrix, axis=0).clip(1e-12)
-    matrix, weights = matrix / scale, np.array([contrast.weights for contrast in contrasts]) / scale
+    matrix, weights = matrix / scale, weights / scale
     per_person = weights @ np.linalg.pinv(matrix, 1e-8)
     missed = np.linalg.norm(per_person @ matrix - weights, axis=1) > 1e-6 * np.linalg.norm(weights, axis=1)
     return np.where(missed, np.inf, (per_person**2).sum(1))

@@ -1,42 +1,49 @@
 """The methods paragraph of an analysis. It counts people, and names nobody."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib.metadata import version
 
+from adflow import __version__
 from adflow.bids.names import SCAN_COLUMNS
 from adflow.bids.results import ICV
 from adflow.cohort.conditions import Condition
 from adflow.stats.analysis.clusters import PEAK_DISTANCE_MM
-from adflow.stats.analysis.design import Design, usable_terms
-from adflow.stats.analysis.formula import Model, Variable, term_name, variables_in
+from adflow.stats.analysis.design import EVEN_YEARS, Design, usable_terms
+from adflow.stats.analysis.formula import Model, Term, Variable, term_name, variables_in
 from adflow.stats.analysis.options import ALPHA, Analysis
 from adflow.stats.analysis.sample import LEAST_PEOPLE, Coding, counts
 from adflow.stats.analysis.vbm import GRID, LEAST_GM
+from adflow.study.measures import MEASURES, Measure
+
+_MOST_NAMED = 8
+_COLUMNS = {measure.column: measure for measure in MEASURES.values()}
+_SCORES = ("apoe", "apoe4", "bmi", "cdr", "mmse")
 
 
-def methods_paragraph(analysis: Analysis, model: Model, design: Design, regions: int, slopes: bool) -> str:
-    """``regions`` is how many were tested, and ``slopes`` whether a mixed model had random slopes."""
-    codings = describe_coding(design) | ({"years": "a number (a slope)"} if model.of_change else {})
-    coded = "; ".join(f"{name} as {how}" for name, how in codings.items())
+def methods_paragraph(
+    analysis: Analysis, model: Model, design: Design, measures: Mapping[Measure, Design]
+) -> str:
+    """``measures`` are those that were tested, each with its own design."""
     sentences = [
-        _people(analysis, design),
-        f"The model was {written_formula(model, design)}, with {coded}. Its design was built with formulaic "
-        f"{version('formulaic')} [@formulaic] and pandas [@mckinney2010].",
-        *(f"It did not include {name}, which was {why}." for name, why in design.sample.unused.items()),
-        "Years were counted from each person's first visit, and all other variables came from that visit."
-        if model.of_change
-        else "",
-        f"The tests were of {', '.join(contrast.name for contrast in design.contrasts)}"
-        f"{', in the rate of change' if model.of_change else ''}.",
-        "Each was averaged over the people's values of the terms that it interacts with."
-        if any(set(test) < set(term) for test in model.tests for term in design.terms)
-        else "",
-        _voxels(analysis, model, design),
-        _correction(analysis, design),
-        _regions(analysis, model, regions, slopes) if regions else "",
+        *_people(analysis, model, design),
+        *_model(model, design),
+        *_regions(model, design, measures),
+        *([] if analysis.regions else [_voxels(analysis, model)]),
+        "Standard errors allowed for unequal variances (HC2, with Bell-McCaffrey degrees of freedom) "
+        "[@imbens2016], and all tests were two-sided.",
+        *([] if analysis.regions and len(measures) == 1 else _correction(analysis, design)),
         *design.cautions,
+        f"The analysis was made with adflow {__version__}, formulaic {version('formulaic')} [@formulaic] "
+        "and pandas [@mckinney2010].",
     ]
-    return " ".join(filter(None, sentences)).replace(ICV, "intracranial volume")
+    return " ".join(sentences)
+
+
+def in_words(column: str) -> str:
+    """A column's name, for the middle of a sentence."""
+    if column in _COLUMNS:
+        return _measure(_COLUMNS[column])
+    return column.upper() if column in _SCORES else column.replace("_", " ")
 
 
 def written_formula(model: Model, design: Design) -> str:
@@ -67,73 +74,120 @@ def _coding(variable: Variable, coding: Coding) -> str:
     return f"{len(coding.levels)} categories: {' and '.join(filter(None, parts))}"
 
 
-def _people(analysis: Analysis, design: Design) -> str:
-    sample, conditions = design.sample, " and ".join(describe_conditions(analysis.select))
-    chosen = f", selected by {conditions}" if conditions else ""
-    excluded = f"Scans were left out as follows: {counts(sample.left_out)}."
-    return f"The analysis included {len(sample.scans)} people{chosen}. " + (
-        excluded if sample.left_out else "No scan was left out."
-    )
+def _listed(items: Iterable[str]) -> str:
+    *first, last = items
+    return f"{', '.join(first)} and {last}" if first else last
 
 
-def _voxels(analysis: Analysis, model: Model, design: Design) -> str:
+def _measure(measure: Measure) -> str:
+    title = measure.title if measure.title[1:2].isupper() else measure.title[:1].lower() + measure.title[1:]
+    volume = " volume" if measure.unit == "ml" and not title.endswith("volume") else ""
+    return f"{measure.side.lower()} {title}{volume}".strip()
+
+
+def _term(term: Term) -> str:
+    names = [in_words(v.column) + {1: "", 2: " squared", 3: " cubed"}[v.power] for v in term]
+    return f"the interaction of {_listed(names)}" if len(names) > 1 else names[0]
+
+
+def _people(analysis: Analysis, model: Model, design: Design) -> Iterator[str]:
+    sample = design.sample
+    sizes = next((c.sizes for v in variables_in(model.tests) if (c := sample.codings[v]).levels), {})
+    groups = f" ({_listed(f'{size} {name}' for name, size in sizes.items())})" if sizes else ""
+    scans = "scans at two or more visits" if model.of_change else "their earliest eligible scan"
+    yield f"The analysis included {len(sample.scans)} people{groups}, each with {scans}."
+    if conditions := describe_conditions(analysis.select):
+        yield f"They were selected by {_listed(conditions)}."
+    if total := sample.left_out.total():
+        yield f"{total} {'scan was' if total == 1 else 'scans were'} left out: {counts(sample.left_out)}."
+
+
+def _model(model: Model, design: Design) -> Iterator[str]:
     if model.of_change:
-        maps, where = "Each person's map of volume change in percent a year", "of the brain"
-        fitted = f"a linear model of {' + '.join(map(term_name, design.terms)) or 'the mean'}"
+        yield (
+            "Each person's rate of change, in percent a year, was the slope of the logarithm of their "
+            f"measurements against time. Rates were weighted by t²/(t² + {EVEN_YEARS**2:g}), where t is the "
+            "follow-up in years, and all other variables were those of the first visit."
+        )
+    tests = []
+    for term in model.tests:
+        names = [c.name for c in design.contrasts if c.term == term and c.between_groups]
+        compared = f" ({', '.join(names)})" if names else ""
+        effect = f"the effect of {_term(term)}" if len(term) == 1 else _term(term) if term else ""
+        tests.append(f"{effect}{compared}" if term else "the mean rate against zero")
+    covariates = [_term(term) for term in design.terms if term not in model.tests]
+    adjusted = f", adjusted for {_listed(covariates)}" if covariates else ""
+    yield f"A linear model{' of these rates' if model.of_change else ''} tested {_listed(tests)}{adjusted}."
+    kinds: dict[str, dict[str, None]] = {"continuous": {}, "categorical": {}}
+    for variable in variables_in(design.terms):
+        levels, name = len(design.sample.codings[variable].levels), in_words(variable.column)
+        name += f" ({levels} levels)" if levels > 2 else ""
+        kinds["categorical" if levels else "continuous"][name] = None
+    if coded := [f"{_listed(names)} as {kind}" for kind, names in kinds.items() if names]:
+        yield f"It treated {', and '.join(coded)}."
+    if any(set(test) < set(term) for test in model.tests for term in design.terms if test):
+        yield "Each effect was averaged over the people's values of the variables that it interacts with."
+    for name, why in design.sample.unused.items():
+        yield f"The model did not include {in_words(name)}, which was {why}."
+
+
+def _regions(model: Model, design: Design, measures: Mapping[Measure, Design]) -> Iterator[str]:
+    if not measures:
+        return
+    are_few = len(measures) <= _MOST_NAMED
+    named = _listed(map(_measure, measures)) if are_few else f"each of {len(measures)} regional measures"
+    yield f"The model was fitted to {named}."
+    if unadjusted := [m for m, own in measures.items() if own.terms != design.terms]:
+        kinds = _listed(map(_measure, unadjusted)) if are_few else "measures of thickness and ratios"
+        yield f"For {kinds}, it did not include {in_words(ICV)}."
+    if (fewest := min(len(own.matrix) for own in measures.values())) < len(design.matrix):
+        yield f"Each measure was tested in the people who had it, of whom there were at least {fewest}."
+    if model.site:
+        yield (
+            f"The tests used the values as measured, with {in_words(model.site)} in the model. For export "
+            f"only, they were harmonised by ComBat (neuroCombat {version('neuroCombat')}) "
+            "[@johnson2007; @fortin2018]."
+        )
+
+
+def _voxels(analysis: Analysis, model: Model) -> str:
+    if model.of_change:
+        maps, where = "maps of volume change a year", "of the brain"
     else:
-        maps = "Each person's modulated grey matter map, from their earliest eligible scan,"
-        where, fitted = f"with a mean above {LEAST_GM:g}", "the model"
+        maps, where = "modulated grey matter maps", f"with a mean above {LEAST_GM:g}"
     smoothing = f"smoothed with a Gaussian of {analysis.smoothing_mm:g} mm full width at half maximum"
     return (
-        f"{maps} was resampled to 2 mm and {smoothing if analysis.smoothing_mm else 'not smoothed'} "
-        f"[@ashburner2000]. At each voxel {where}, {fitted} was fitted by ordinary least squares with "
-        f"nilearn {version('nilearn')} [@abraham2014]."
+        f"For voxel-based morphometry [@ashburner2000], the {maps} were resampled to 2 mm and "
+        f"{smoothing if analysis.smoothing_mm else 'not smoothed'}, and the model was fitted at each voxel "
+        f"{where}."
     )
 
 
-def _correction(analysis: Analysis, design: Design) -> str:
+def _correction(analysis: Analysis, design: Design) -> Iterator[str]:
+    over = "over the measures" if analysis.regions else "over the measures, and separately over the voxels,"
     if analysis.correction == "fdr":
         rate = f"a false discovery rate of {ALPHA:g} [@benjamini1995]"
     else:
-        statistic = "|t|"
-        if analysis.correction == "tfce":
-            statistic = "threshold-free cluster enhancement (E = 0.5, H = 2, 6 neighbours) [@smith2009]"
-        sites = variables_in([(site,) for c in design.contrasts if (site := design.site(c))])
-        within = f" within each {' or '.join(map(str, sites))}" if sites else ""
-        flips = ", with signs flipped for the mean rate" if any(not c.term for c in design.contrasts) else ""
-        rate = (
-            f"a family-wise error rate of {ALPHA:g}, from the largest {statistic} in "
-            f"{analysis.permutations:,} Freedman-Lane permutations{within}{flips} (seed {analysis.seed}, "
-            f"tfce {version('tfce')}) [@winkler2014; @tfce]"
+        rate = f"a family-wise error rate of {ALPHA:g}, by the largest statistic"
+    yield f"Each contrast was corrected {over} at {rate}."
+    sites = variables_in([(site,) for c in design.contrasts if (site := design.site(c))])
+    within = f" within each {' or '.join(in_words(site.column) for site in sites)}" if sites else ""
+    flips = ", with signs flipped for the mean rate" if any(not c.term for c in design.contrasts) else ""
+    yield (
+        f"The null distribution came from {analysis.permutations:,} Freedman-Lane permutations"
+        f"{within}{flips} (seed {analysis.seed}) [@winkler2014], in which each person kept the overall size "
+        "of their residuals. The permuted statistic was a t whose variance was two thirds HC2 and one third "
+        "pooled."
+    )
+    if analysis.regions:
+        return
+    if analysis.correction == "tfce":
+        yield (
+            "At the voxels, threshold-free cluster enhancement was applied to it (E = 0.5, H = 2, 6 "
+            f"neighbours; tfce {version('tfce')}) [@smith2009; @tfce]."
         )
-    return (
-        f"Each contrast was tested on its own, in both directions, at {rate}. Clusters of at least "
-        f"{analysis.cluster_extent} voxels ({analysis.cluster_extent * GRID.voxel_ml:.3g} ml) are "
-        f"reported. Their peaks, more than {PEAK_DISTANCE_MM} mm apart, were named from the CerebrA atlas "
-        "[@manera2020]."
-    )
-
-
-def _regions(analysis: Analysis, model: Model, regions: int, slopes: bool) -> str:
-    familywise = (
-        "Holm's method [@holm1979]" if model.of_change else "the largest |t| in the same permutations"
-    )
-    corrected = "the false discovery rate" if analysis.correction == "fdr" else familywise
-    rest = (
-        f"with statsmodels {version('statsmodels')} [@seabold2010], and p-values were corrected over them "
-        f"by {corrected}."
-    )
-    if model.of_change:
-        return (
-            f"A linear mixed model with a random intercept{' and slope' if slopes else ''} for each person "
-            f"was fitted to the logarithm of {regions} regional volumes at all visits, by restricted maximum "
-            f"likelihood {rest} Its t tests had the degrees of freedom of the voxels' model."
-        )
-    fitted = f"The same model was fitted to {regions} regional volumes {rest}"
-    if not model.site:
-        return fitted
-    return (
-        f"{fitted} These volumes were first harmonised across {model.site} by ComBat (neuroCombat "
-        f"{version('neuroCombat')}) [@johnson2007; @fortin2018], keeping the effects of the other terms. "
-        f"The tests still included {model.site}. The maps were not harmonised."
+    yield (
+        f"Clusters of at least {analysis.cluster_extent} voxels "
+        f"({analysis.cluster_extent * GRID.voxel_ml:.3g} ml) are reported, with peaks more than "
+        f"{PEAK_DISTANCE_MM} mm apart named from the CerebrA atlas [@manera2020]."
     )

@@ -19,6 +19,8 @@ class Analysis:
     tests: tuple[str, ...] = ()
     name: str | None = None
     select: tuple[str, ...] = ()
+    regions: tuple[str, ...] = ()
+    keep_flagged: bool = False
     correction: str = "fdr"
     smoothing_mm: float = 8.0
     cluster_extent: int = 10

@@ -1,6 +1,6 @@
 """Fitting an analysis, and writing its maps, tables and description."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,46 +8,179 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from adflow.bids.results import ICV
 from adflow.bids.tsv import write_sidecar, write_tsv
+from adflow.cohort.tables import Row
+from adflow.errors import DatasetError
 from adflow.imaging.image import save_image
-from adflow.stats.analysis import clusters, methods, regions, vbm
-from adflow.stats.analysis.design import Design
+from adflow.stats.analysis import clusters, methods, regions, summaries, vbm
+from adflow.stats.analysis.design import Design, build_design
 from adflow.stats.analysis.files import AnalysisFiles
-from adflow.stats.analysis.formula import Model, variables_in
+from adflow.stats.analysis.formula import Model, Variable, variables_in
 from adflow.stats.analysis.harmonize import harmonize
 from adflow.stats.analysis.options import ALPHA, Analysis
+from adflow.stats.analysis.regions import Block
+from adflow.study.measures import Measure
+
+_USUALLY_DRAWN = (
+    *("hippocampus", "amygdala", "entorhinal"),
+    *("inferior_lateral_ventricle", "brain", "ad_signature_thickness"),
+)
+"""Without ``--regions``. A figure of the lowest p-values would show effects that chance has enlarged."""
 
 
 @dataclass(frozen=True, eq=False)
-class Study:
+class Inputs:
+    """``values``, ``maps``, ``people`` and ``years`` have an entry for each row of the design."""
+
     analysis: Analysis
     model: Model
     design: Design
+    values: pd.DataFrame
+    """A column for each measure, or in a model of change for its rate. NaN where a person lacks it."""
+    measures: Mapping[str, Measure]
     maps: Sequence[Path]
-    """For each row of the design."""
-    volumes: pd.DataFrame
-    """As ``fit_regions`` takes them, or for a model of change ``fit_rates``."""
+    """Empty if only regions are tested."""
+    people: Sequence[Row]
+    years: Sequence[float] | None = None
+    """In a model of change, from each person's first scan to their last."""
 
 
-def write_results(study: Study, files: AnalysisFiles, work_dir: Path, threads: int = 1) -> dict[str, Any]:
+def write_results(inputs: Inputs, files: AnalysisFiles, work_dir: Path, threads: int = 1) -> dict[str, Any]:
     """Returns the description, for its JSON file."""
-    analysis, model, design = study.analysis, study.model, study.design
-    rows = _regional_rows(study, files)
+    analysis, model = inputs.analysis, inputs.model
+    design = inputs.design if inputs.years is None else inputs.design.for_rates(inputs.years)
+    values = inputs.values.astype(float)
+    values = values if analysis.regions else values.dropna(axis=1, how="all")
+    blocks = regions.testable_blocks(values, _designs(inputs, design))
+    tested = {name: block.design for block in blocks for name in block.names}
+    if analysis.regions and (untested := [name for name in values if name not in tested]):
+        raise DatasetError(
+            f"'{untested[0]}' cannot be tested: too few people have it ({values[untested[0]].count()} of "
+            f"{len(values)}), or it does not vary once the model's terms are allowed for."
+        )
+    rows = _regional_rows(inputs, values, regions.fit_regions(blocks, analysis))
     write_sidecar(write_tsv(files.regions(), rows, regions.COLUMNS))
-    described, peaks = [], []
-    for about, found in _voxelwise(study, files, work_dir, threads):
-        own = [row["p_corrected"] for row in rows if row["contrast"] == about["Name"]]
-        described.append(about | {"SignificantRegions": sum(bool(p is not None and p <= ALPHA) for p in own)})
-        peaks += found
+    drawn = [name for name in (values if analysis.regions else _USUALLY_DRAWN) if name in tested]
+    _write_summaries(inputs, blocks, drawn, files)
+    if model.site and tested:
+        _write_harmonized(inputs, values[[name for name in values if name in tested]], files)
+    voxels = _write_maps(inputs, design, files, work_dir, threads) if inputs.maps else {}
+    contrasts = [
+        {
+            "Name": contrast.name,
+            "Term": model.written(contrast.term),
+            **voxels.get(contrast.name, {}),
+            "SignificantRegions": sum(
+                bool(row.get("p_corrected", 1) <= ALPHA) for row in rows if row["contrast"] == contrast.name
+            ),
+        }
+        for contrast in design.contrasts
+    ]
+    measures = {inputs.measures[name]: tested[name] for name in values if name in tested}
+    return _description(inputs, measures) | {
+        "Measures": {name: _about(inputs.measures[name], model) for name in values},
+        "Drawn": drawn,
+        "Contrasts": contrasts,
+    }
+
+
+def _designs(inputs: Inputs, design: Design) -> dict[str, Design]:
+    """Thickness and ratios are adjusted for head size only if the user named it."""
+    without = design
+    if ICV in inputs.model.optional:
+        terms = [term for term in design.terms if Variable(ICV) not in term]
+        without = build_design(design.sample, terms, inputs.model.tests, design.precision)
+    return {name: design if "icv" in measure.needs else without for name, measure in inputs.measures.items()}
+
+
+def _about(measure: Measure, model: Model) -> dict[str, str]:
+    return {"Title": measure.words, "Unit": "percent a year" if model.of_change else measure.unit}
+
+
+def _regional_rows(inputs: Inputs, values: pd.DataFrame, fitted: Sequence[regions.Row]) -> list[regions.Row]:
+    """In the order of the measures. One that could not be tested has no numbers."""
+    found, rows = {(row["contrast"], row["region"]): row for row in fitted}, []
+    for contrast in inputs.design.contrasts:
+        for name, own in values.items():
+            unit = _about(inputs.measures[name], inputs.model)["Unit"]
+            row = {"contrast": contrast.name, "region": name, "people": own.count()}
+            row |= found.get((contrast.name, name), {})
+            row["unit"] = unit if contrast.between_groups else f"{unit} per unit"
+            if "effect" in row and not inputs.model.of_change and own.min() >= 0:
+                row["percent"] = 100 * row["effect"] / own.mean()
+            rows.append(row)
+    return rows
+
+
+def _write_summaries(
+    inputs: Inputs, blocks: Sequence[Block], drawn: Sequence[str], files: AnalysisFiles
+) -> None:
+    people = list(inputs.people)
+    if inputs.years is not None:
+        people = [row | {summaries.FOLLOW_UP: str(y)} for row, y in zip(people, inputs.years, strict=True)]
+    by_scan = dict(zip(inputs.design.sample.scans, people, strict=True))
+    means = [row for block in blocks for row in summaries.mean_rows(block)]
+    adjusted = [
+        row
+        for block in blocks
+        if set(block.names) & set(drawn)
+        for row in summaries.value_rows(block, [by_scan[scan] for scan in block.design.sample.scans])
+        if row["region"] in drawn
+    ]
+    write_sidecar(write_tsv(files.regions("_cohort.tsv"), summaries.participant_rows(inputs.design, people)))
+    write_sidecar(write_tsv(files.regions("_means.tsv"), means, summaries.MEAN_COLUMNS))
+    write_sidecar(write_tsv(files.regions("_adjusted.tsv"), adjusted, summaries.VALUE_COLUMNS))
+
+
+def _write_harmonized(inputs: Inputs, values: pd.DataFrame, files: AnalysisFiles) -> None:
+    assert inputs.model.site
+    harmonized = harmonize(values.dropna(axis=1), inputs.design, inputs.model.site)
+    write_sidecar(write_tsv(files.regions("_sites.tsv"), harmonized.sites))
+    cells = harmonized.values.rename(columns=lambda name: inputs.measures[name].column).to_dict("records")
+    rows = (scan.columns | row for scan, row in zip(inputs.design.sample.scans, cells, strict=True))
+    write_sidecar(write_tsv(files.regions("_harmonized.tsv"), rows))
+
+
+def _write_maps(
+    inputs: Inputs, design: Design, files: AnalysisFiles, work_dir: Path, threads: int
+) -> dict[str, dict[str, Any]]:
+    """Write each contrast's maps, and the table of peaks. Returns each contrast's description."""
+    analysis, described, peaks = inputs.analysis, {}, []
+    for number, finding in enumerate(_findings(inputs, design, work_dir, threads), 1):
+        found = clusters.find_clusters(finding, analysis.cluster_extent)
+        p_values = finding.p.with_data(finding.p.data.astype(np.float32))
+        for kind, image in {"thresholded": found.thresholded, "p": p_values, "z": finding.z}.items():
+            save_image(image, files.contrast(number, f"{kind}.nii.gz"), in_template=True)
+        described[finding.contrast.name] = {
+            "File": files.contrast(number, "z.nii.gz").name,
+            "Voxels": finding.voxels,
+            "FdrZ": finding.fdr_z,
+            "BonferroniZ": finding.bonferroni_z,
+            "SignificantVoxels": int(np.count_nonzero(found.thresholded.data)),
+            "Clusters": found.count,
+            "ClustersBelowExtent": found.too_small,
+        }
+        peaks += found.rows
     write_sidecar(write_tsv(files.clusters, peaks, clusters.COLUMNS))
-    slopes = model.of_change and regions.has_random_slopes(study.volumes)
+    return described
+
+
+def _findings(inputs: Inputs, design: Design, work_dir: Path, threads: int) -> Iterator[vbm.Finding]:
+    least_mean = -np.inf if inputs.model.of_change else vbm.LEAST_GM
+    with vbm.smoothed_maps(inputs.maps, inputs.analysis.smoothing_mm, least_mean, work_dir, threads) as maps:
+        yield from vbm.fit_vbm(maps, design, inputs.analysis, threads)
+
+
+def _description(inputs: Inputs, measures: Mapping[Measure, Design]) -> dict[str, Any]:
+    analysis, model, design = inputs.analysis, inputs.model, inputs.design
     tested, codings = variables_in(model.tests), design.sample.codings
+    sloped = summaries.shown_variables(design)[1]
     return {
-        "Description": methods.methods_paragraph(
-            analysis, model, design, len(rows) // len(described), slopes
-        ),
+        "Description": methods.methods_paragraph(analysis, model, design, measures),
         "People": len(design.sample.scans),
         "Groups": next((codings[variable].sizes for variable in tested if codings[variable].levels), {}),
+        "Slope": sloped and methods.in_words(sloped.column),
         "Covariates": [str(variable) for variable in codings if variable not in tested],
         "Formula": methods.written_formula(model, design),
         "Coding": methods.describe_coding(design),
@@ -58,46 +191,4 @@ def write_results(study: Study, files: AnalysisFiles, work_dir: Path, threads: i
         "OfChange": model.of_change,
         "Correction": analysis.correction,
         "ClusterExtent": analysis.cluster_extent,
-        "Contrasts": described,
     }
-
-
-def _regional_rows(study: Study, files: AnalysisFiles) -> list[dict[str, Any]]:
-    analysis, model, design = study.analysis, study.model, study.design
-    if model.baseline is not None:
-        return regions.fit_rates(study.volumes, design, model.baseline, analysis)
-    volumes = regions.testable(study.volumes, design)
-    if model.site:
-        harmonized = harmonize(volumes, design, model.site)
-        volumes = harmonized.volumes
-        write_sidecar(write_tsv(files.regions("_sites.tsv"), harmonized.sites))
-        if analysis.folder:
-            people = zip(design.sample.scans, volumes.add_suffix("_ml").to_dict("records"), strict=True)
-            rows = (scan.columns | row for scan, row in people)
-            write_sidecar(write_tsv(files.regions("_harmonized.tsv"), rows))
-    return regions.fit_regions(volumes, design, analysis)
-
-
-def _voxelwise(
-    study: Study, files: AnalysisFiles, work_dir: Path, threads: int
-) -> Iterator[tuple[dict[str, Any], list[dict[str, Any]]]]:
-    """Write each contrast's maps, and yield its description and peaks."""
-    analysis, least_mean = study.analysis, -np.inf if study.model.of_change else vbm.LEAST_GM
-    with vbm.smoothed_maps(study.maps, analysis.smoothing_mm, least_mean, work_dir, threads) as maps:
-        for number, finding in enumerate(vbm.fit_vbm(maps, study.design, analysis, threads), 1):
-            found = clusters.find_clusters(finding, analysis.cluster_extent)
-            p_values = finding.p.with_data(finding.p.data.astype(np.float32))
-            for kind, image in {"thresholded": found.thresholded, "p": p_values, "z": finding.z}.items():
-                save_image(image, files.contrast(number, f"{kind}.nii.gz"), in_template=True)
-            about = {
-                "Name": finding.contrast.name,
-                "Term": study.model.written(finding.contrast.term),
-                "File": files.contrast(number, "z.nii.gz").name,
-                "Voxels": finding.voxels,
-                "FdrZ": finding.fdr_z,
-                "BonferroniZ": finding.bonferroni_z,
-                "SignificantVoxels": int(np.count_nonzero(found.thresholded.data)),
-                "Clusters": found.count,
-                "ClustersBelowExtent": found.too_small,
-            }
-            yield about, found.rows

@@ -1,19 +1,19 @@
-"""The model on every regional volume: least squares for one scan each, and a mixed model for visits."""
+"""The model on each regional measure, or on each person's rate of change in it."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import stats
-from statsmodels.regression.linear_model import OLS
-from statsmodels.stats.multitest import multipletests
 
-from adflow.stats.analysis.design import Contrast, Design, design_matrix, independent_columns
-from adflow.stats.analysis.formula import Term
-from adflow.stats.analysis.mixed import fit_mixed_models
+from adflow.stats.analysis.design import Design
 from adflow.stats.analysis.options import ALPHA, Analysis
-from adflow.stats.analysis.permutation import familywise_p, progress_bar
+from adflow.stats.analysis.permutation import PermutationTest, false_discovery_p, familywise_p, in_batches
+from adflow.stats.analysis.robust import RobustTest
+from adflow.stats.analysis.sample import LEAST_PEOPLE
 
 COLUMNS = (
     *("contrast", "region", "people", "effect", "ci_low", "ci_high", "unit"),
@@ -23,79 +23,85 @@ COLUMNS = (
 Row = dict[str, Any]
 
 
-def testable(volumes: pd.DataFrame, design: Design) -> pd.DataFrame:
-    """The regions that everyone has, without those that the model explains wholly, such as a covariate."""
-    known = volumes.dropna(axis=1).astype(float)
-    residuals = known - design.matrix @ np.linalg.lstsq(design.matrix, known, rcond=None)[0]
-    return known.loc[:, residuals.std() > 1e-7 * known.abs().mean()]
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Measures that the same people have, and that share a model."""
+
+    design: Design
+    names: list[str]
+    values: np.ndarray
+    """A row for each of the design's people, and a column for each name."""
 
 
-def fit_regions(volumes: pd.DataFrame, design: Design, analysis: Analysis) -> list[Row]:
-    """``volumes`` has a row for each of the design's people, and a column in ml for each region."""
-    fits = {region: OLS(volumes[region].to_numpy(), design.matrix).fit() for region in volumes}
+def testable_blocks(values: pd.DataFrame, designs: Mapping[str, Design]) -> list[Block]:
+    """Each measure of the people who have it. ``designs`` has each one's design, with everyone in it.
+
+    Left out are those that too few people have, and those that the model explains wholly, as a covariate.
+    """
+    alike = defaultdict(list)
+    for name in values:
+        alike[designs[name], tuple(np.isfinite(values[name]))].append(name)
+    blocks = []
+    for (whole, has), names in alike.items():
+        if _has_enough_people(design := whole.among(np.array(has))):
+            known = values.loc[list(has), names]
+            residuals = design.test(design.contrasts[0].weights).residuals(known.to_numpy())
+            known = known.loc[:, residuals.std(0) > 1e-7 * known.abs().mean()]
+            blocks.append(Block(design, list(known), known.to_numpy()))
+    return [block for block in blocks if block.names]
+
+
+def _has_enough_people(design: Design) -> bool:
+    codings = [design.sample.codings[variable] for contrast in design.contrasts for variable in contrast.term]
+    sizes = [len(design.matrix), *(size for coding in codings for size in coding.sizes.values())]
+    return (
+        min(sizes) >= LEAST_PEOPLE
+        and design.test(design.contrasts[0].weights).residual_degrees >= LEAST_PEOPLE
+        and all(design.can_estimate(contrast.weights) for contrast in design.contrasts)
+    )
+
+
+def fit_regions(blocks: Sequence[Block], analysis: Analysis) -> list[Row]:
+    """A row for each contrast and measure. Each contrast is corrected over the measures of all blocks."""
     table = []
-    for contrast in design.contrasts if fits else ():
-        rows = []
-        for region, fit in fits.items():
-            row = _test(contrast, fit.params, fit.cov_params(), fit.df_resid)
-            row["percent"] = 100 * row["effect"] / volumes[region].mean()
-            row["cohens_d"] = row["effect"] / np.sqrt(fit.scale) if contrast.between_groups else None
-            row["partial_r"] = row["t"] / np.sqrt(row["t"] ** 2 + row["df"])
-            rows.append(row | {"region": region, "people": len(volumes), "unit": _unit("ml", contrast)})
-        if analysis.correction == "fdr":
-            corrected = multipletests([row["p"] for row in rows], method="fdr_bh")[1]
-        else:
-            corrected = familywise_p(lambda: [volumes.to_numpy()], design, contrast, analysis)
-        table += [row | {"p_corrected": p} for row, p in zip(rows, corrected, strict=True)]
+    for number in range(len(blocks[0].design.contrasts) if blocks else 0):
+        rows = [row for block in blocks for row in _uncorrected(block, number)]
+        corrected = _corrected(blocks, number, analysis) if len(rows) > 1 else [0]
+        table += [row | {"p_corrected": max(p, row["p"])} for row, p in zip(rows, corrected, strict=True)]
     return table
 
 
-def fit_rates(
-    visits: pd.DataFrame, design: Design, baseline: Sequence[Term], analysis: Analysis
-) -> list[Row]:
-    """A mixed model of 100 × log volume, whose slopes are percent a year.
-
-    ``visits`` has a column in ml for each region, and an index of ``person``, a row of the design, and
-    ``years``. A region whose model does not converge gets no numbers.
-    """
-    person, years = (visits.index.get_level_values(name).to_numpy() for name in ("person", "years"))
-    first = design_matrix(design.sample, baseline)
-    fixed = np.column_stack(
-        [years[:, None] * design.matrix[person], first[person][:, independent_columns(first)]]
-    )
-    random = np.vander(years, 1 + has_random_slopes(visits), increasing=True)
-    fits = fit_mixed_models(100 * np.log(visits.to_numpy()), fixed, person, random)
-    people, rates = design.matrix.shape
-    tables: list[list[Row]] = [[] for _ in design.contrasts]
-    for region, fit in zip(progress_bar(visits.columns, "Mixed models"), fits, strict=True):
-        for contrast, rows in zip(design.contrasts, tables, strict=True):
-            row = {"contrast": contrast.name, "region": region, "people": people}
-            if fit:
-                # People are the units that a rate differs between. statsmodels' own z test is too liberal.
-                row |= _test(contrast, fit[0][:rates], fit[1][:rates, :rates], people - rates)
-                row["partial_r"] = row["t"] / np.sqrt(row["t"] ** 2 + row["df"])
-            rows.append(row | {"unit": _unit("percent a year", contrast)})
-    method = "fdr_bh" if analysis.correction == "fdr" else "holm"
-    return [row for rows in tables for row in _corrected(rows, method)]
+def interval(test: RobustTest, values: np.ndarray) -> np.ndarray:
+    """Three rows: each column's effect, and the ends of its 95% interval."""
+    effect, error = test.estimate(values)
+    return effect + np.outer((0, -1, 1), stats.t.isf(ALPHA / 2, test.degrees) * error)
 
 
-def has_random_slopes(visits: pd.DataFrame) -> bool:
-    """With two visits each, a person's own slope cannot be told from noise."""
-    return bool(visits.index.get_level_values("person").value_counts().max() > 2)
+def _uncorrected(block: Block, number: int) -> Iterator[Row]:
+    contrast = block.design.contrasts[number]
+    test = block.design.test(contrast.weights)
+    effect, error = test.estimate(block.values)
+    squares = (test.residuals(block.values) ** 2).sum(0)
+    explained = effect / np.linalg.norm(test.effect_weights)
+    columns = dict(zip(("effect", "ci_low", "ci_high"), interval(test, block.values), strict=True)) | {
+        "partial_r": explained / np.sqrt(explained**2 + squares),
+        "se": error,
+        "t": effect / error,
+        "p": 2 * stats.t.sf(np.abs(effect / error), test.degrees),
+    }
+    if contrast.between_groups:
+        columns["cohens_d"] = effect / np.sqrt(squares / test.residual_degrees)
+    shared = {"contrast": contrast.name, "people": len(block.values), "df": test.degrees}
+    for index, name in enumerate(block.names):
+        yield shared | {"region": name} | {column: cells[index] for column, cells in columns.items()}
 
 
-def _test(contrast: Contrast, coefficients: np.ndarray, covariance: np.ndarray, df: float) -> Row:
-    weights = contrast.weights
-    effect, error = float(weights @ coefficients), float(np.sqrt(weights @ covariance @ weights))
-    low, high = stats.t.interval(1 - ALPHA, df, effect, error)
-    test = {"se": error, "t": effect / error, "df": df, "p": 2 * stats.t.sf(abs(effect / error), df)}
-    return {"contrast": contrast.name, "effect": effect, "ci_low": low, "ci_high": high, **test}
+def _corrected(blocks: Sequence[Block], number: int, analysis: Analysis) -> np.ndarray:
+    tests = [(PermutationTest.of([b.values], b.design, b.design.contrasts[number]), b.values) for b in blocks]
 
+    def permute(random: np.random.Generator, count: int) -> np.ndarray:
+        return np.hstack([test.permuted_t([values], random, count) for test, values in tests])
 
-def _corrected(rows: Sequence[Mapping[str, Any]], method: str) -> list[Row]:
-    corrected = multipletests([row.get("p", 1) for row in rows], method=method)[1] if rows else []
-    return [{**row, "p_corrected": p if "p" in row else None} for row, p in zip(rows, corrected, strict=True)]
-
-
-def _unit(unit: str, contrast: Contrast) -> str:
-    return unit if contrast.between_groups else f"{unit} per unit"
+    observed = np.concatenate([permutation.test.t(values) for permutation, values in tests])
+    correct = false_discovery_p if analysis.correction == "fdr" else familywise_p
+    return correct(observed, in_batches(permute, analysis))

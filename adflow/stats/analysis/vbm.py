@@ -1,12 +1,11 @@
 """Voxel-based morphometry (Ashburner & Friston 2000): a linear model at each voxel of smoothed maps.
 
-The fit is that of nilearn's ``SecondLevelModel``. That class holds every image in memory, so its two
-steps, ``run_glm`` and ``compute_contrast``, are called here on blocks of voxels from a work file.
+The maps are kept in a work file and fitted in blocks of voxels, so that memory does not grow with the study.
 """
 
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -14,10 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import tfce
-from nilearn.glm import compute_contrast
-from nilearn.glm.first_level import run_glm
 from scipy import stats
-from statsmodels.stats.multitest import fdrcorrection
 
 from adflow.errors import DatasetError
 from adflow.imaging import template
@@ -27,12 +23,21 @@ from adflow.imaging.resample import blur, regrid
 from adflow.imaging.threads import ahead
 from adflow.stats.analysis.design import Contrast, Design
 from adflow.stats.analysis.options import ALPHA, Analysis
-from adflow.stats.analysis.permutation import familywise_p, progress_bar
+from adflow.stats.analysis.permutation import (
+    PermutationTest,
+    batch_count,
+    false_discovery_p,
+    familywise_p,
+    in_batches,
+    progress_bar,
+)
 
 GRID = MNI_GRID.with_spacing(2)
 LEAST_GM = 0.1
 """Voxels with a lower mean are not tested: their values are far from normally distributed."""
 _BLOCK_VALUES = 2**20
+_NULL_VOXELS = 10_000
+"""The false discovery rate needs only the share of voxels that pass by chance, which a sample gives."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +76,7 @@ class Finding:
     """Corrected as the user asked, and 1 where nothing was tested."""
     voxels: int
     fdr_z: float | None
-    """The least |z| that passes the two-sided false discovery rate. None if no voxel does."""
+    """The least |z| that passes the two-sided false discovery rate. None without one, or if none does."""
 
     @property
     def bonferroni_z(self) -> float:
@@ -109,24 +114,43 @@ def smoothed(file: Path, fwhm_mm: float) -> Image:
 
 
 def fit_vbm(maps: Maps, design: Design, analysis: Analysis, threads: int = 1) -> Iterator[Finding]:
-    fits = (run_glm(block, design.matrix, noise_model="ols") for block in maps.blocks())
-    parts = [[compute_contrast(*fit, c.weights, "t").z_score() for c in design.contrasts] for fit in fits]
     mask = maps.mask
-    for contrast, z in zip(design.contrasts, np.hstack(parts).astype(np.float32), strict=True):
-        passes, p = fdrcorrection(2 * stats.norm.sf(np.abs(z.astype(float))), ALPHA)
-        if analysis.correction != "fdr":
-            p = permuted_p(maps, design, contrast, analysis, threads)
-        fdr_z = float(np.abs(z[passes]).min()) if passes.any() else None
+    for contrast in design.contrasts:
+        z, p = fit_voxels(maps.blocks, mask, design, contrast, analysis, threads)
+        passes = np.abs(z[p <= ALPHA])
+        fdr_z = float(passes.min()) if passes.size and analysis.correction == "fdr" else None
         images = Image(_on_grid(z, mask, 0), GRID.affine), Image(_on_grid(p, mask, 1), GRID.affine)
         yield Finding(contrast, *images, len(z), fdr_z)
 
 
-def permuted_p(
-    maps: Maps, design: Design, contrast: Contrast, analysis: Analysis, threads: int = 1
-) -> np.ndarray:
-    """For each tested voxel, from its t or from its threshold-free cluster enhancement."""
-    enhance = partial(_enhanced, mask=maps.mask) if analysis.correction == "tfce" else np.asarray
-    return familywise_p(maps.blocks, design, contrast, analysis, enhance, threads)
+def fit_voxels(
+    blocks: Callable[[], Iterable[np.ndarray]],
+    mask: np.ndarray,
+    design: Design,
+    contrast: Contrast,
+    analysis: Analysis,
+    threads: int = 1,
+) -> tuple[np.ndarray, np.ndarray]:
+    """z and the corrected p of each voxel in ``mask``. ``blocks()`` gives their values, a row a person."""
+    permutation = PermutationTest.of(blocks(), design, contrast)
+    t = np.concatenate([permutation.test.t(block) for block in blocks()])
+    tail = stats.t.sf(np.abs(t), permutation.test.degrees).clip(1e-300)
+    z = np.copysign(stats.norm.isf(tail), t).astype(np.float32)
+
+    def batches(permute: Callable[[np.random.Generator, int], np.ndarray]) -> Iterable[np.ndarray]:
+        made = in_batches(permute, analysis, threads)
+        return progress_bar(made, f"Permuting {contrast.name}", batch_count(analysis))
+
+    if analysis.correction == "fdr":
+        step = max(len(t) // _NULL_VOXELS, 1)
+        sample = np.hstack([block[:, ::step].copy() for block in blocks()])
+        return z, false_discovery_p(t, batches(partial(permutation.permuted_t, [sample])))
+    enhance = partial(_enhanced, mask=mask) if analysis.correction == "tfce" else np.asarray
+
+    def largest(random: np.random.Generator, count: int) -> np.ndarray:
+        return np.array([[np.abs(enhance(t)).max()] for t in permutation.permuted_t(blocks(), random, count)])
+
+    return z, familywise_p(enhance(t), batches(largest))
 
 
 def _enhanced(t: np.ndarray, mask: np.ndarray) -> np.ndarray:
