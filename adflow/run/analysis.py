@@ -68,7 +68,7 @@ def run_analysis(settings: Settings, plan: Plan) -> list[str]:
         from adflow.reports.morphometry import write_analysis_page
         from adflow.stats.analysis.outputs import Inputs, write_results
 
-        inputs = Inputs(analysis, model, **vars(data))
+        inputs = Inputs(**vars(data), analysis=analysis, model=model)
         description = write_results(inputs, draft, work_dir, settings.nprocs)
         write_json(draft.description, {"Name": name} | description | plan.origin)
         methods = description["Description"]

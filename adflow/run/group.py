@@ -116,7 +116,8 @@ def _write_shared_files(
     dataset = output_origin(out_dir)[1]
     review = write_review_page(out_dir, settings.bids_dir, dataset, results, outliers, space, settings.nprocs)
     scanners, notices = {row.scan: row.scanner for row in study.rows}, [*notices, *group_notices(norms, ages)]
-    return Group(results, ages, scanners, outliers, means, notices, change.rate_rows), review
+    keep_flagged = settings.analysis.keep_flagged
+    return Group(results, ages, scanners, outliers, means, notices, change.rate_rows, keep_flagged), review
 
 
 def _write_pages(

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from adflow.bids import names
@@ -52,7 +53,6 @@ class Data:
     maps: list[Path]
     years: list[float] | None = None
     """For rates, the time from the first scan to the last."""
-    visits: pd.DataFrame | None = None
 
 
 def check_question(study: Study, question: Question) -> None:
@@ -157,12 +157,10 @@ def _rates(
     values = [{rate["region"]: rate["percent_per_year"] for rate in own} for own in rates]
     maps = [] if question.measures else [annual_map(row) for row in rows]
     years = [max(change.courses[row.scan.person].times.years.values()) for row in rows]
-    visits = pd.DataFrame(
-        r | {"person": n} for n, row in enumerate(rows) for r in change.courses[row.scan.person].rows
-    ).dropna(subset="years")
-    visits = visits.pivot(index=["person", "years", "scan"], columns="region", values="volume_ml")
     data = _data(design, rows, measures, values, maps, question)
-    return replace(data, years=years, visits=visits.loc[:, (visits > 0).all()])
+    # As slopes of the logarithm, rates have no bias from their noise, which is larger over a short time.
+    slopes = 100 * np.log1p(data.values.where(data.values > -100) / 100)
+    return replace(data, values=slopes, years=years)
 
 
 def _design(study: Study, candidates: Selected[ScanRow], question: Question) -> tuple[Design, list[ScanRow]]:

@@ -1,39 +1,42 @@
 """Check the group statistics on adflow's derivatives of the ``ixi`` heads, with made-up labels.
 
-    python -m tests.benchmarks.statistics DERIVATIVES WORK_DIR [--parts null planted sites rates scaling]
+    python -m tests.benchmarks.statistics DERIVATIVES WORK_DIR [--parts null planted sites command scaling]
 
 DERIVATIVES is only read. WORK_DIR keeps the planted scans' results, so that a second run reuses them.
 """
 
 import argparse
+import itertools
 import shlex
+import shutil
 import subprocess
-from dataclasses import dataclass, replace
+from contextlib import redirect_stdout
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
-from scipy.stats import binomtest
 from statsmodels.formula.api import ols
-from statsmodels.stats.multitest import multipletests
 
 from adflow.bids import names
 from adflow.bids.names import Scan
 from adflow.bids.results import ICV
+from adflow.bids.tsv import write_tsv
+from adflow.cli.app import main as adflow_main
 from adflow.imaging.image import load_image
+from adflow.imaging.template import region_names
 from adflow.stats.analysis import vbm
-from adflow.stats.analysis.formula import read_model
-from adflow.stats.analysis.harmonize import harmonize
 from adflow.stats.analysis.options import ALPHA, Analysis
-from adflow.stats.analysis.regions import fit_rates, fit_regions
 from adflow.study.ratings import read_result
 from tests.benchmarks import study
+from tests.benchmarks.error_rates import share
 from tests.benchmarks.study import IXI, link_study
 from tests.benchmarks.usage import measure, print_table
 from tests.datasets import BIN, make_dataset
 from tests.planted import widen_horns
-from tests.reports.synthetic import MODULATED
-from tests.stats.cohorts import design_of
+from tests.reports.synthetic import MODULATED, Study
+from tests.stats.cohorts import design_of, people_with
+from tests.stats.simulations import region_p
 
 LEFT_HIPPOCAMPUS = 48
 """In the dataset's own labels, which adflow did not make."""
@@ -53,14 +56,6 @@ def read(file):
     return pd.read_csv(file, sep="\t")
 
 
-@dataclass(frozen=True, eq=False)
-class LoadedMaps(vbm.Maps):
-    values: np.ndarray
-
-    def blocks(self):
-        return np.array_split(self.values, 1 + self.values.size // 2**19, axis=1)
-
-
 def with_site_effect(values, second):
     """At the second site, values are 10% higher and spread half as much again."""
     mean, values = values.mean(0), values.copy()
@@ -78,45 +73,32 @@ def random_labels(count, random, unbalanced):
 
 def null_rows(arguments, table, volumes):
     files = [Scan(name).path(arguments.derivatives, MODULATED) for name in table["participant_id"]]
-    with vbm.smoothed_maps(files, Analysis().smoothing_mm, vbm.LEAST_GM, arguments.work_dir) as stored:
-        stored.tested[np.arange(len(stored.tested)) % arguments.every > 0] = False
-        maps = LoadedMaps(**vars(stored), values=np.hstack(list(stored.blocks())))
-        for unbalanced in (sites == "unbalanced" for sites in arguments.sites):
-            for test in (test for test in arguments.tests if unbalanced or test != "combat"):
-                tries = range(arguments.tries)
-                found = [
-                    finds(test, maps, table, volumes, unbalanced, n, arguments.permutations) for n in tries
-                ]
-                yield {"Test": test, "Sites": "unbalanced" if unbalanced else "one", **false_findings(found)}
+    with vbm.smoothed_maps(files, Analysis().smoothing_mm, vbm.LEAST_GM, arguments.work_dir) as maps:
+        maps.tested[np.arange(len(maps.tested)) % arguments.every > 0] = False
+        data = {"voxels": np.hstack(list(maps.blocks())), "regions": volumes.to_numpy()}
+    for case, (kind, correction) in itertools.product(arguments.cases, map(TESTS.get, arguments.tests)):
+        found = []
+        for seed in range(arguments.tries):
+            design, values = null_study(case, table, data[kind], np.random.default_rng(seed))
+            analysis = Analysis(correction=correction, permutations=arguments.permutations, seed=seed)
+            if kind == "voxels":
+                p = vbm.fit_voxels([values].copy, maps.mask, design, design.contrasts[0], analysis)[1]
+            else:
+                p = region_p(design, values, analysis)
+            found.append(p.min() <= ALPHA)
+        yield {"Case": case, "Test": f"{kind}, `{correction}`", "Tries with a false finding": share(found)}
 
 
-def false_findings(found):
-    low, high = binomtest(int(sum(found)), len(found)).proportion_ci()
-    return {
-        "Tries with a false finding": f"{sum(found)} of {len(found)}",
-        "95% interval": f"{low:.1%} to {high:.1%}",
-    }
-
-
-def finds(test, maps, table, volumes, unbalanced, seed, permutations):
-    """Whether anything is significant with random labels."""
-    ill, second = random_labels(len(table), np.random.default_rng(seed), unbalanced)
+def null_study(case, table, values, random):
+    """Random labels. ``variable``: 20 patients, who lie 1.5 times as far from their expected values."""
+    ill, second = random_labels(len(table), random, case == "unbalanced")
+    values = with_site_effect(values, second)
+    if case == "variable":
+        ill = random.permutation(len(table)) < 20
+        known = np.column_stack([np.ones(len(table)), table["age"], table["sex"] == "M", table[ICV]])
+        values[ill] += 0.5 * (values - known @ np.linalg.lstsq(known, values)[0])[ill]
     people = table.assign(diagnosis=np.where(ill, "AD", "CN"), site=second).to_dict("records")
-    design = design_of(people, label_column="diagnosis", covariates=("site",))
-    analysis = Analysis(correction="tfce" if test == "tfce" else "fwe", permutations=permutations, seed=seed)
-    if test in ("fwe", "tfce"):
-        maps = replace(maps, values=with_site_effect(maps.values, second)) if unbalanced else maps
-        # Most tries are settled by the first fifth of the permutations, as p can only gain exceedances.
-        counts = ((permutations + 1) // 5, permutations + 1)
-        lowest = (
-            vbm.permuted_p(maps, design, design.contrasts[0], replace(analysis, permutations=n - 1)).min() * n
-            for n in counts
-        )
-        return all(round(exceedances) <= ALPHA * (permutations + 1) for exceedances in lowest)
-    volumes = pd.DataFrame(with_site_effect(volumes.to_numpy(), second))
-    if test == "combat":
-        volumes = harmonize(volumes, design, "site").volumes
-    return min(row["p_corrected"] for row in fit_regions(volumes, design, analysis)) <= ALPHA
+    return design_of(people, label_column="diagnosis", covariates=("site",)), values
 
 
 def planted_head(scan):
@@ -150,11 +132,12 @@ def planted_rows(arguments, table, _):
     ]
     table, out = table.assign(diagnosis=np.where(ill, "AD", "CN")), arguments.work_dir / "planted/out"
     command = [*link_study(out.parent, table, sources), "--label-column", "diagnosis", "--permutations", "99"]
+    private = out.with_suffix(".private")
     for correction in ("fdr", "fwe", "tfce"):
         measure([*command, "--correction", correction, "--analysis", correction])
         peaks, regions = (
-            read(out / f"group_vbm-{correction}_clusters.tsv"),
-            read(out / f"group_regions-{correction}.tsv"),
+            read(private / f"group_vbm-{correction}_clusters.tsv"),
+            read(private / f"group_regions-{correction}.tsv"),
         )
         found = regions[regions["p_corrected"] <= ALPHA].sort_values("p")
         yield {
@@ -169,20 +152,16 @@ def planted_rows(arguments, table, _):
 
 
 def compare_with_statsmodels(out, table):
-    ours = read(out / "group_regions-fdr.tsv").set_index("region")
+    ours = (
+        read(out.with_suffix(".private") / "group_regions-fdr.tsv").set_index("region").query("unit == 'ml'")
+    )
     data = read(out / "group_volumes.tsv").merge(table.drop(columns=ICV)).query("verdict != 'fail'").copy()
     data["hippocampus_ml"] = data["left_hippocampus_ml"] + data["right_hippocampus_ml"]
     data["ill"] = (data["diagnosis"] == "AD").astype(float)
     fits = [ols(f"{region}_ml ~ ill + age + sex + icv_ml", data).fit() for region in ours.index]
     direct = pd.DataFrame(
-        [
-            (fit.params["ill"], *fit.conf_int().loc["ill"], fit.tvalues["ill"], fit.pvalues["ill"])
-            for fit in fits
-        ],
-        ours.index,
-        ["effect", "ci_low", "ci_high", "t", "p"],
+        [(fit.params["ill"], fit.HC2_se["ill"]) for fit in fits], ours.index, ["effect", "se"]
     )
-    direct["p_corrected"] = multipletests(direct["p"], method="fdr_bh")[1]
     difference = (ours[direct.columns] / direct - 1).abs().max(axis=None)
     print(f"\nLargest relative difference from statsmodels in {len(ours)} regions: {difference:.1e}")
     # Each effect is one weighted sum of the people's volumes, so the weights can be solved for.
@@ -232,24 +211,29 @@ def sites_rows(arguments, table, volumes):
         }
 
 
-def rates_rows(arguments, table, _):
-    """Made-up volumes of 40 people, whose rates differ but not by group. Each region is one try."""
-    random, analysis, count = np.random.default_rng(0), Analysis(formula="diagnosis * years + age"), 40
-    people = table[:count].assign(diagnosis=np.where(np.arange(count) % 3, "CN", "AD"))
-    design, tries = design_of(people.to_dict("records"), formula=analysis.formula), 3 * arguments.tries
-    for most in (2, 4):
-        person = np.repeat(np.arange(count), random.integers(2, most + 1, count))
-        years = (
-            pd.Series(person).groupby(person).cumcount().to_numpy() * random.uniform(0.5, 2, count)[person]
-        )
-        sizes, rates = (random.normal(0, spread, (count, tries))[person] for spread in (10, 1))
-        logs = sizes + rates * years[:, None] + random.normal(size=sizes.shape) * np.geomspace(0.2, 2, tries)
-        index = pd.MultiIndex.from_arrays([person, years], names=["person", "years"])
-        rows = fit_rates(
-            pd.DataFrame(np.exp(logs / 100), index), design, read_model(analysis).baseline, analysis
-        )
-        p = np.array([row["p"] for row in rows if "p" in row])
-        yield {"Visits": f"2 to {most}", "Converged": f"{len(p)} of {tries}", **false_findings(p <= ALPHA)}
+def command_rows(arguments, *_):
+    """Through the command: made-up volumes of 20 patients with 1.5 times the SD of 63 controls."""
+    folder, found, p = arguments.work_dir / "command", [], []
+    shutil.rmtree(folder, ignore_errors=True)
+    made_up, people = Study(folder), people_with(83)
+    made_up.write_participants(p | {"diagnosis": "AD" if p["number"] < 20 else "CN"} for p in people)
+    scans, regions = [made_up.add_tables(p["participant_id"]) for p in people], region_names().values()
+    for _ in range(arguments.tries):
+        for number, scan in enumerate(scans):
+            volumes = made_up.random.normal(4, 0.3 if number < 20 else 0.2, len(regions))
+            rows = [{"name": name, "volume_ml": ml} for name, ml in zip(regions, volumes, strict=True)]
+            write_tsv(scan.path(made_up.out, names.REGION_VOLUMES), rows)
+        options = ["--label-column", "diagnosis", "--regions", *regions]
+        # Drawing a hundred panels would take most of the time.
+        with (
+            redirect_stdout(None),
+            patch("adflow.reports.morphometry.write_measures_figure", return_value=[]),
+        ):
+            assert adflow_main([str(made_up.bids), str(made_up.out), "group", *options]) == 0
+        table = read(made_up.private / "group_regions-diagnosis.tsv")
+        found.append(table["p_corrected"].min() <= ALPHA)
+        p += table["p"].tolist()
+    yield {"Any finding, `fdr`": share(found), "p under 0.05": share(np.array(p) < ALPHA)}
 
 
 def scaling_rows(arguments, *_):
@@ -260,11 +244,16 @@ PARTS = {
     "null": null_rows,
     "planted": planted_rows,
     "sites": sites_rows,
-    "rates": rates_rows,
+    "command": command_rows,
     "scaling": scaling_rows,
 }
-SITES = ("one", "unbalanced")
-TESTS = ("fwe", "tfce", "regions", "combat")
+CASES = ("equal", "unbalanced", "variable")
+TESTS = {
+    "fdr": ("voxels", "fdr"),
+    "fwe": ("voxels", "fwe"),
+    "tfce": ("voxels", "tfce"),
+    "regions": ("regions", "fdr"),
+}
 
 
 def main():
@@ -273,7 +262,7 @@ def main():
     parser.add_argument("work_dir", type=lambda text: Path(text).resolve())
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--tests", nargs="+", choices=TESTS, default=TESTS, help="of the part null")
-    parser.add_argument("--sites", nargs="+", choices=SITES, default=SITES, help="of the part null")
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES, help="of the part null")
     parser.add_argument(
         "--every", type=int, default=1, help="test only every nth voxel, for more tries of fwe"
     )
@@ -281,7 +270,7 @@ def main():
         "--work", nargs="+", choices=study.WORK, default=study.WORK, help="of the part scaling"
     )
     parser.add_argument("--tries", type=int, default=100)
-    parser.add_argument("--permutations", type=int, default=19, help="in each try; 19 give an exact 5%% test")
+    parser.add_argument("--permutations", type=int, default=99, help="in each try")
     parser.add_argument("--adflow", default=str(BIN / "adflow"), help="the command that made DERIVATIVES")
     arguments = parser.parse_args()
     arguments.work_dir.mkdir(parents=True, exist_ok=True)

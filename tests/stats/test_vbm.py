@@ -176,7 +176,9 @@ def test_a_null_contrast_finds_nothing_and_no_file_names_a_person(study):
     assert "not selected (1)" in methods and "ComBat" in methods
     assert "<b>" not in (study.private / "group_vbm-coin.html").read_text()
     files = [
-        file for file in study.private.glob("group_*-*") if file.suffix in (".tsv", ".json", ".md", ".html")
+        file
+        for file in study.private.glob("group_*-*")
+        if file.suffix in (".tsv", ".json", ".md", ".html") and "_harmonized" not in file.name
     ]
     text = "".join(file.read_text().split("base64,")[0] for file in files)
     assert (

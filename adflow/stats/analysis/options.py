@@ -31,4 +31,5 @@ class Analysis:
 
     @property
     def requested(self) -> bool:
-        return self != Analysis()
+        """``--keep-flagged`` alone changes only the group page's summary."""
+        return self != Analysis(keep_flagged=self.keep_flagged)

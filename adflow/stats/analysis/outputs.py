@@ -10,7 +10,6 @@ import pandas as pd
 
 from adflow.bids.results import ICV
 from adflow.bids.tsv import write_sidecar, write_tsv
-from adflow.cohort.tables import Row
 from adflow.errors import DatasetError
 from adflow.imaging.image import save_image
 from adflow.stats.analysis import clusters, methods, regions, summaries, vbm
@@ -20,6 +19,7 @@ from adflow.stats.analysis.formula import Model, Variable, variables_in
 from adflow.stats.analysis.harmonize import harmonize
 from adflow.stats.analysis.options import ALPHA, Analysis
 from adflow.stats.analysis.regions import Block
+from adflow.stats.analysis_data import Data
 from adflow.study.measures import Measure
 
 _USUALLY_DRAWN = (
@@ -29,29 +29,17 @@ _USUALLY_DRAWN = (
 """Without ``--regions``. A figure of the lowest p-values would show effects that chance has enlarged."""
 
 
-@dataclass(frozen=True, eq=False)
-class Inputs:
-    """``values``, ``maps``, ``people`` and ``years`` have an entry for each row of the design."""
-
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Inputs(Data):
     analysis: Analysis
     model: Model
-    design: Design
-    values: pd.DataFrame
-    """A column for each measure, or in a model of change for its rate. NaN where a person lacks it."""
-    measures: Mapping[str, Measure]
-    maps: Sequence[Path]
-    """Empty if only regions are tested."""
-    people: Sequence[Row]
-    years: Sequence[float] | None = None
-    """In a model of change, from each person's first scan to their last."""
 
 
 def write_results(inputs: Inputs, files: AnalysisFiles, work_dir: Path, threads: int = 1) -> dict[str, Any]:
     """Returns the description, for its JSON file."""
     analysis, model = inputs.analysis, inputs.model
     design = inputs.design if inputs.years is None else inputs.design.for_rates(inputs.years)
-    values = inputs.values.astype(float)
-    values = values if analysis.regions else values.dropna(axis=1, how="all")
+    values = inputs.values
     blocks = regions.testable_blocks(values, _designs(inputs, design))
     tested = {name: block.design for block in blocks for name in block.names}
     if analysis.regions and (untested := [name for name in values if name not in tested]):
