@@ -5,7 +5,8 @@
 #   bae2020_study.sh FIRST_BIDS_DIR SECOND_BIDS_DIR OUT_DIR [options for adflow-model train...]
 #
 # Both datasets need diagnosis, age and sex, and different Names in dataset_description.json.
-# Run it again to resume. ENGINE=fast trades the paper's ANTs registration for speed.
+# Run it again to resume. ENGINE=fast trades the paper's ANTs registration for speed, and
+# RECIPE=bae2020-small the paper's size. The tables are in OUT_DIR/paper.
 set -euo pipefail
 
 if (($# < 3)); then
@@ -22,7 +23,7 @@ for i in 0 1; do
     adflow "${datasets[i]}" "$out/derivatives-${names[i]}" participant --engine "${ENGINE:-ants}" --model none ||
         (($? == 3))
     adflow-model train "$out/derivatives-${names[i]}" "$out/models/${names[i]}" \
-        --recipe bae2020 --labels "${datasets[i]}" "$@"
+        --recipe "${RECIPE:-bae2020}" --labels "${datasets[i]}" "$@"
 done
 
 # On its own cohort a model is scored on each trial's test set (Table 1); on the other, on everyone (Table 2).
@@ -31,5 +32,6 @@ for i in 0 1; do
         --model "$out/models/first" "$out/models/second" --labels "${datasets[i]}"
 done
 
-# The t-tests under both tables, DeLong's test, and the two cohorts side by side (Table 3).
+# Every test between the two, DeLong's among them, and then the paper's three tables.
 adflow-model compare "$out/tested-on-first" "$out/tested-on-second" --out-dir "$out/comparison"
+adflow-model paper bae2020 "$out/tested-on-first" "$out/tested-on-second" "$out/paper"

@@ -4,7 +4,8 @@
 #
 #   parmar_study.sh BIDS_DIR OUT_DIR [options for adflow-model train...]
 #
-# Run it again to resume. ENGINE=spm segments with SPM12, as the paper did.
+# Run it again to resume. ENGINE=spm segments with SPM12, as the paper did. RECIPE=parmar-small
+# suits a CPU. The figures are in OUT_DIR/paper.
 set -euo pipefail
 
 if (($# < 2)); then
@@ -19,9 +20,15 @@ shift 2
 adflow "$dataset" "$out/derivatives" participant --engine "${ENGINE:-fast}" --model none ||
     (($? == 3))
 
-for recipe in parmar parmar-cv; do
-    adflow-model train "$out/derivatives" "$out/models/$recipe" \
-        --recipe "$recipe" --labels "$dataset" --cache-dir "$out/cache" "$@"
-    adflow-model evaluate "$out/derivatives" "$out/evaluation-$recipe" \
-        --model "$out/models/$recipe" --labels "$dataset" --saliency
-done
+study() {
+    local name=$1
+    shift
+    adflow-model train "$out/derivatives" "$out/models/$name" \
+        --recipe "${RECIPE:-parmar}" --labels "$dataset" --cache-dir "$out/cache" "$@"
+    adflow-model evaluate "$out/derivatives" "$out/evaluation-$name" \
+        --model "$out/models/$name" --labels "$dataset" --saliency
+}
+study parmar "$@"
+study parmar-cv --set split.test=0.2 split.trials=5 split.rotate_test=true "$@"
+
+adflow-model paper parmar "$out/evaluation-parmar" "$out/evaluation-parmar-cv" "$out/paper"

@@ -30,11 +30,23 @@ def _run(arguments: Namespace) -> int:
         "predict": _predict,
         "evaluate": _evaluate,
         "compare": _compare,
+        "paper": _paper,
         "norms": _norms,
         "info": _info,
     }
+    if "nprocs" in arguments:
+        _limit_cores(arguments.nprocs)
     print(commands[arguments.command](arguments))
     return 0
+
+
+def _limit_cores(nprocs: int | None) -> None:
+    """All parallel work takes its number of threads from PyTorch, which by itself sees the whole node."""
+    import torch
+
+    from adflow.run.execution.resources import allocated_cores
+
+    torch.set_num_threads(nprocs or min(torch.get_num_threads(), allocated_cores()))
 
 
 def _train(arguments: Namespace) -> str:
@@ -108,9 +120,9 @@ def _predict(arguments: Namespace) -> str:
 
 
 def _evaluate(arguments: Namespace) -> str:
-    from adflow.evaluation.compare import format_tables, headline
     from adflow.evaluation.evaluate import Options, evaluate
-    from adflow.reports.evaluation import write_evaluation_page
+    from adflow.evaluation.headline import summary
+    from adflow.reports.evaluation.page import write_evaluation_page
 
     options = Options(
         labels=arguments.labels,
@@ -122,7 +134,7 @@ def _evaluate(arguments: Namespace) -> str:
         network_code=arguments.network_code,
     )
     results = evaluate(arguments.derivatives, arguments.out_dir, arguments.model, options)
-    return f"{format_tables(headline(results))}\n\nIntervals and figures: {write_evaluation_page(results)}"
+    return f"{summary(results)}\n\nTables and figures: {write_evaluation_page(results)}"
 
 
 def _compare(arguments: Namespace) -> str:
@@ -132,6 +144,14 @@ def _compare(arguments: Namespace) -> str:
     if arguments.out_dir:
         write_comparison(tables, arguments.out_dir)
     return format_tables(tables)
+
+
+def _paper(arguments: Namespace) -> str:
+    from adflow.reports.evaluation.papers import write_paper
+
+    first, second = arguments.evaluations
+    page = write_paper(arguments.paper, first, second, arguments.out_dir)
+    return f"The paper's tables and figures are in {page}, and as files beside it."
 
 
 def _norms(arguments: Namespace) -> str:

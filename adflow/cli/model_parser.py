@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from adflow import __version__
-from adflow.cli.common import add_device, add_network_code, add_option
+from adflow.cli.common import add_device, add_network_code, add_option, whole_number
 from adflow.cohort.conversion import parse_months
 from adflow.data import DATA_DIR
 
@@ -22,6 +22,7 @@ def build_parser() -> argparse.ArgumentParser:
         ("predict", "classify every scan in a folder of derivatives", _predict),
         ("evaluate", "score models on people they have not seen", _evaluate),
         ("compare", "test the differences between two evaluations", _compare),
+        ("paper", "lay out two evaluations as the tables and figures of a paper", _paper),
         ("norms", "fit norms for age, sex and head size to a study's controls", _norms),
         ("info", "describe a model or a recipe", _info),
     ):
@@ -127,6 +128,19 @@ def _compare(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _paper(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paper", choices=("bae2020", "parmar"), help="whose tables and figures to make")
+    parser.add_argument(
+        "evaluations",
+        nargs=2,
+        type=Path,
+        metavar="EVALUATION_DIR",
+        help="for bae2020, those of both models on each of two datasets; "
+        "for parmar, that of the single split and that of the cross-validation",
+    )
+    parser.add_argument("out_dir", type=Path, metavar="OUT_DIR", help="a folder for the tables and figures")
+
+
 def _norms(parser: argparse.ArgumentParser) -> None:
     _data(parser, "norms_json", "the file to write; the norms are named after it", on_device=False)
     _many(parser, "select", "CONDITION", str, "conditions that select the controls, as in 'diagnosis == CN'")
@@ -157,6 +171,8 @@ def _data(parser: argparse.ArgumentParser, output: str, about: str, on_device: b
     )
     if on_device:
         add_device(parser)
+        about = "the most cores to use (default: the job's allocation)"
+        add_option(parser, "nprocs", type=whole_number(1), metavar="N", help=about)
 
 
 def _cohort(parser: argparse.ArgumentParser) -> None:

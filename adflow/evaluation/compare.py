@@ -11,7 +11,7 @@ import pandas as pd
 from adflow.bids.tsv import MISSING, read_tsv, write_tsv
 from adflow.errors import DatasetError
 from adflow.evaluation.estimates import difference_rows
-from adflow.evaluation.metrics import ALL, ERRORS, MEASURES, auc_of
+from adflow.evaluation.metrics import ALL, MEASURES, auc_of
 from adflow.evaluation.results import Results, Tables
 from adflow.evaluation.scoring import TEST
 from adflow.models.folder import MODEL
@@ -53,7 +53,7 @@ def compare(first_dir: Path, second_dir: Path) -> Tables:
             sides = (frame[frame["scope"] == scope] for frame in trials)
             tables["trials"] += [names | {"scope": scope} | row for row in trial_tests(*sides, paired=paired)]
         tables["delong"] += [names | row for row in delong_rows(*tests, classes)]
-        tables["cohorts"] += [names | row for row in _cohort_rows((first, one), (second, other), classes)]
+        tables["cohorts"] += [names | row for row in cohort_rows((first, one), (second, other), classes)]
     if not any(tables.values()):
         raise DatasetError(
             "No model in one evaluation has the same classes as a model in the other, "
@@ -110,16 +110,6 @@ def format_tables(tables: Tables) -> str:
     return "\n\n".join(f"{name}\n{text}" for name, text in texts.items())
 
 
-def headline(results: Results) -> Tables:
-    """Each method's mean over its trials' test sets."""
-    summary = results.table("summary")
-    rows = summary[(summary["scope"] == TEST) & (summary["class"] == ALL)]
-    people = {model: _test_rows(results, model)["person"].nunique() for model in set(rows["model"])}
-    rows = rows.assign(people=rows["model"].map(people))
-    measures = [name for name in (*MEASURES, *ERRORS) if name in rows]
-    return {"Test sets": rows[["model", "method", "trials", "people", *measures]].to_dict("records")}
-
-
 def _test_rows(results: Results, model: str) -> pd.DataFrame:
     frame = results.table("predictions", model)
     return frame[(frame["method"] == MODEL) & (frame["role"] == TEST)]
@@ -130,7 +120,7 @@ def _trial_rows(results: Results, model: str) -> pd.DataFrame:
     return frame[(frame["method"] == MODEL) & (frame["class"] == ALL) & frame["trial"].str.isdigit()]
 
 
-def _cohort_rows(first: tuple[Results, str], second: tuple[Results, str], classes: Sequence[str]) -> Rows:
+def cohort_rows(first: tuple[Results, str], second: tuple[Results, str], classes: Sequence[str]) -> Rows:
     """Bae's Table 3: within each class, one dataset against the other. Nothing if they share people."""
     sides = [
         [row for row in read_tsv(results.folder / "people.tsv") if row["model"] == model]

@@ -17,6 +17,7 @@ from adflow.cohort.tables import column_key
 from adflow.errors import DatasetError, ModelError
 from adflow.evaluation import estimates, metrics
 from adflow.evaluation.compare import delong_rows
+from adflow.evaluation.headline import headline_rows
 from adflow.evaluation.regions import mean_maps, region_rows
 from adflow.evaluation.results import Results, Tables, check_output_folder
 from adflow.evaluation.scoring import TEST, Scores, score_trial
@@ -82,7 +83,10 @@ def evaluate(derivatives: Path, out_dir: Path, models: Sequence[str], options: O
         tests[info.name] = predictions[predictions["role"] == TEST]
         parts = _performance(predictions, info, cohort, options), _people(scores, info, cohort, options)
         tables["predictions"] += scores.rows
-        for name, rows in itertools.chain(*parts, [("learning_curves", curves)]):
+        held_out = info.recipe.split.group_by if source.dataset == info.dataset else None
+        groups = _cells(cohort, column_key(held_out or ""))
+        leading = headline_rows(tests[info.name], cohort.classes, held_out, groups)
+        for name, rows in itertools.chain(*parts, [("headline", leading), ("learning_curves", curves)]):
             tables[name] += [{"model": info.name} | row for row in rows]
         for (method, label), values in mean_maps(scores.saliency).items():
             desc = bids_label(info.name) + ("" if method == MODEL else bids_label(method))
@@ -153,7 +157,7 @@ def _performance(predictions: pd.DataFrame, info: ModelInfo, cohort: Cohort, opt
     yield "metrics", rows
     yield "summary", metrics.summary_rows(pd.DataFrame(rows))
     for column in _group_columns(options, info, cohort):
-        values = {member.scan.name: member.cells.get(column) for member in cohort.members}
+        values = _cells(cohort, column)
         if classes:
             yield "groups", metrics.group_rows(test, classes, column, values)
         else:
@@ -167,6 +171,10 @@ def _performance(predictions: pd.DataFrame, info: ModelInfo, cohort: Cohort, opt
     control = info.classes[info.recipe.cohort.control]
     yield "age_bands", metrics.age_band_rows(test, control, years)
     yield "age_trend", metrics.age_trend_rows(test, control, years)
+
+
+def _cells(cohort: Cohort, column: str) -> dict[str, str | None]:
+    return {member.scan.name: member.cells.get(column) for member in cohort.members}
 
 
 def _group_columns(options: Options, info: ModelInfo, cohort: Cohort) -> list[str]:

@@ -1,7 +1,7 @@
 """The papers' tables, from one model's predictions: a row for each trial, scan and method."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,16 @@ from sklearn.metrics import roc_curve
 
 from adflow.evaluation.scoring import TEST, VALIDATION
 from adflow.models.trained import VOTE
-from adflow.stats.inference import Auc, auc, class_auc, interval_columns, proportion, within_groups
+from adflow.stats.inference import (
+    CROSS_VALIDATED,
+    Auc,
+    auc,
+    class_auc,
+    interval_columns,
+    mean_auc,
+    proportion,
+    within_groups,
+)
 from adflow.training.by_age import age_trend, decade_rows
 from adflow.training.calibration import youden_threshold
 
@@ -31,9 +40,29 @@ def probabilities_of(frame: pd.DataFrame, classes: Classes) -> np.ndarray:
     return frame[[f"p_{name}" for name in classes]].to_numpy(float)
 
 
-def auc_of(frame: pd.DataFrame, classes: Classes) -> Auc:
+def auc_of(frame: pd.DataFrame, classes: Classes, *, widen: bool = True) -> Auc:
+    """Of one trial. ``widen`` allows for the training people that the folds of a pooled trial share."""
     targets = np.array([classes.index(label) for label in frame["label"]])
-    return class_auc(probabilities_of(frame, classes), targets, frame["person"])
+    area = class_auc(probabilities_of(frame, classes), targets, frame["person"])
+    return area.cross_validated() if widen and _is_pooled(frame) else area
+
+
+def auc_within(
+    frame: pd.DataFrame, classes: Classes, groups: Mapping[str, str | None], *, widen: bool = True
+) -> Auc:
+    """The same over only those pairs of scans that share a group: what tells groups apart cannot raise it."""
+    parts = [part for _, part in frame.groupby(frame["scan"].map(groups).fillna("n/a"))]
+    areas = []
+    for name in classes[1:] if len(classes) == 2 else classes:
+        each = [auc(part[f"p_{name}"], part["label"] == name, part["person"]) for part in parts]
+        pairs = [(part["label"] == name).sum() * (part["label"] != name).sum() for part in parts]
+        areas.append(within_groups(each, pairs))
+    area = mean_auc(areas)
+    return area.cross_validated() if widen and _is_pooled(frame) else area
+
+
+def _is_pooled(frame: pd.DataFrame) -> bool:
+    return bool(frame["trial"].iloc[0].startswith(POOLED))
 
 
 def with_pooled(predictions: pd.DataFrame, trials_a_repeat: int) -> pd.DataFrame:
@@ -57,18 +86,14 @@ def metric_rows(predictions: pd.DataFrame, classes: Classes) -> Rows:
 def group_rows(test: pd.DataFrame, classes: Classes, column: str, values: dict[str, str | None]) -> Rows:
     """The overall measures within each value of a column. ``values`` holds each scan's.
 
-    Of two classes, one more row has the AUC over pairs of scans that share a value. What tells only the
-    groups apart cannot raise that.
+    One more row has the AUC over pairs of scans that share a value.
     """
     groups = test["scan"].map(values).fillna("n/a")
     for (trial, method, value), frame in test.groupby(["trial", "method", groups], sort=False):
         overall = next(_measures(frame, classes, ranked=method != VOTE))
         yield {"trial": trial, "method": method, "column": column, "value": value} | overall
-    ranked = test[test["method"] != VOTE] if len(classes) == 2 else test[:0]
-    for (trial, method), frame in ranked.groupby(["trial", "method"], sort=False):
-        parts = [part for _, part in frame.groupby(groups)]
-        pairs = [math.prod((part["label"] == name).sum() for name in classes) for part in parts]
-        area = within_groups([auc_of(part, classes) for part in parts], pairs)
+    for (trial, method), frame in test[test["method"] != VOTE].groupby(["trial", "method"], sort=False):
+        area = auc_within(frame, classes, values)
         row = {"trial": trial, "method": method, "column": column, "value": WITHIN, "class": ALL}
         sizes = {"people": frame["person"].nunique(), "scans": len(frame)}
         yield row | sizes | interval_columns({"auc": area.interval})
@@ -161,20 +186,22 @@ def _measures(frame: pd.DataFrame, classes: Classes, *, ranked: bool) -> Rows:
     """The row for all classes, then each class against the rest. A vote ranks nobody, so has no AUC."""
     label, predicted, persons = (frame[name].to_numpy(str) for name in ("label", "predicted", "person"))
     sizes = {"people": len(set(persons)), "scans": len(frame)}
-    rows = []
+    rows, is_pooled = [], _is_pooled(frame)
+    share = partial(proportion, inflation=CROSS_VALIDATED if is_pooled else 1)
     for name in classes:
         actual, called = label == name, predicted == name
+        area = auc(frame[f"p_{name}"], actual, persons)
         intervals = {
-            "auc": auc(frame[f"p_{name}"], actual, persons).interval,
-            "accuracy": proportion(actual == called, persons),
-            "sensitivity": proportion(called[actual], persons[actual]),
-            "specificity": proportion(~called[~actual], persons[~actual]),
-            "precision": proportion(actual[called], persons[called]),
+            "auc": (area.cross_validated() if is_pooled else area).interval,
+            "accuracy": share(actual == called, persons),
+            "sensitivity": share(called[actual], persons[actual]),
+            "specificity": share(~called[~actual], persons[~actual]),
+            "precision": share(actual[called], persons[called]),
         }
         either = actual.sum() + called.sum()
         f1 = 2 * (actual & called).sum() / either if either else np.nan
         rows.append({"class": name, **sizes, **interval_columns(intervals), "f1": f1})
     overall = rows[1] if len(classes) == 2 else dict.fromkeys(rows[0], np.nan) | sizes
-    whole = {"auc": auc_of(frame, classes).interval, "accuracy": proportion(label == predicted, persons)}
+    whole = {"auc": auc_of(frame, classes).interval, "accuracy": share(label == predicted, persons)}
     for row in (overall | {"class": ALL} | interval_columns(whole), *rows):
         yield row if ranked else row | interval_columns({"auc": (np.nan, np.nan, np.nan)})

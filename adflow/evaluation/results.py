@@ -29,6 +29,7 @@ _TEXT = (
     "value",
     "group",
     "summary",
+    "within",
 )
 """Columns that stay text when they look like numbers."""
 

@@ -1,7 +1,7 @@
 """Intervals and tests. Every one takes the person, not the scan, as the independent unit."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,12 @@ from scipy import special, stats
 
 _TAIL = 0.025
 _RESAMPLINGS = 2000
+CROSS_VALIDATED = 2
+"""The factor on the variance of a score that is pooled over the folds of a cross-validation.
+
+A chance likeness between two people counts twice there: once when each is tested by a model that learned from
+the other. The usual variance counts it once. With no true effect, the whole variance is of that kind.
+"""
 
 Interval = tuple[float, float, float]
 """An estimate, and the limits of its 95% interval."""
@@ -25,6 +31,10 @@ class Auc:
     """Each person's term. The variance is their sum of squares."""
     fewest: int
     """People in the smaller class."""
+
+    def cross_validated(self) -> "Auc":
+        """The same area, if its people were also each other's training data."""
+        return replace(self, influence=self.influence * np.sqrt(CROSS_VALIDATED))
 
     @property
     def interval(self) -> Interval:
@@ -56,9 +66,15 @@ def auc(scores: ArrayLike, positive: ArrayLike, persons: ArrayLike) -> Auc:
 def class_auc(probabilities: np.ndarray, targets: np.ndarray, persons: ArrayLike) -> Auc:
     """Of two classes, the second's AUC. Of more, the mean of each class's against the rest."""
     columns = [1] if probabilities.shape[1] == 2 else np.unique(targets).tolist()
-    each = [auc(probabilities[:, column], targets == column, persons) for column in columns]
-    influence = pd.concat([item.influence for item in each], axis=1).mean(axis=1)
-    return Auc(float(np.mean([item.value for item in each])), influence, min(item.fewest for item in each))
+    return mean_auc([auc(probabilities[:, column], targets == column, persons) for column in columns])
+
+
+def mean_auc(areas: Sequence[Auc]) -> Auc:
+    """The mean of those areas that exist. They may share all, some or none of their people."""
+    if not (known := [area for area in areas if not np.isnan(area.value)]):
+        return areas[0]
+    influence = pd.concat([area.influence for area in known]).groupby(level=0).sum() / len(known)
+    return Auc(float(np.mean([area.value for area in known])), influence, min(area.fewest for area in known))
 
 
 def within_groups(areas: Sequence[Auc], pairs: Sequence[int]) -> Auc:
@@ -124,10 +140,11 @@ def delong_test(first: Auc, second: Auc) -> tuple[float, float]:
     return float(z), float(2 * stats.norm.sf(abs(z)))
 
 
-def proportion(hits: ArrayLike, persons: ArrayLike) -> Interval:
+def proportion(hits: ArrayLike, persons: ArrayLike, inflation: float = 1) -> Interval:
     """Clopper and Pearson's exact interval; for repeated scans, on the effective sample size.
 
-    That size is the number of scans over the design effect (Korn and Graubard 1998).
+    That size is the number of scans over the design effect (Korn and Graubard 1998), and over
+    ``inflation``.
     """
     hits = np.asarray(hits, float)
     if not hits.size:
@@ -135,9 +152,9 @@ def proportion(hits: ArrayLike, persons: ArrayLike) -> Interval:
     share = float(hits.mean())
     by_person = pd.Series(hits - share).groupby(np.asarray(persons)).sum()
     if share in (0, 1):
-        return share, *_clopper_pearson(share, len(by_person))
+        return share, *_clopper_pearson(share, len(by_person) / inflation)
     effect = by_person.pow(2).sum() / np.square(hits - share).sum()
-    return share, *_clopper_pearson(share, len(hits) / max(effect, 1))
+    return share, *_clopper_pearson(share, len(hits) / max(effect, 1) / inflation)
 
 
 def t_test(first: Sequence[float], second: Sequence[float], *, paired: bool = False) -> tuple[float, float]:

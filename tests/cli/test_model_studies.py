@@ -13,8 +13,8 @@ ODD = "St Mary's $HOME"
 @pytest.mark.parametrize(
     ("script", "datasets", "commands"),
     [
-        ("bae2020_study.sh", [ODD, "b"], ["train", "train", "evaluate", "evaluate", "compare"]),
-        ("parmar_study.sh", [ODD], ["train", "evaluate", "train", "evaluate"]),
+        ("bae2020_study.sh", [ODD, "b"], ["train", "train", "evaluate", "evaluate", "compare", "paper"]),
+        ("parmar_study.sh", [ODD], ["train", "evaluate", "train", "evaluate", "paper"]),
     ],
 )
 def test_study_scripts_give_valid_commands_and_outlive_a_bad_scan(tmp_path, script, datasets, commands):

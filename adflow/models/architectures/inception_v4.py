@@ -14,6 +14,7 @@ from adflow.models.layers import Conv2d, LocalMean
 from adflow.models.network import Dimensions, Network, load_weights
 
 HUB_REPOSITORY = "timm/inception_v4.tf_in1k"
+HUB_REVISION = "ad5d294cda312745a9afa433e45d9ccd956a1548"
 FEATURES = 1536
 _SMALLEST = 75
 
@@ -63,11 +64,12 @@ def download_weights() -> Path:
     from huggingface_hub import hf_hub_download
 
     try:
-        return Path(hf_hub_download(HUB_REPOSITORY, "model.safetensors"))
+        return Path(hf_hub_download(HUB_REPOSITORY, "model.safetensors", revision=HUB_REVISION))
     except Exception as error:  # The hub's HTTP client, and so its errors, differ between versions.
         raise ModelError(
             f"The ImageNet weights cannot be downloaded ({type(error).__name__}). Fetch model.safetensors "
-            f"from huggingface.co/{HUB_REPOSITORY} on another machine, and give it with --weights."
+            f"from huggingface.co/{HUB_REPOSITORY} (revision {HUB_REVISION[:7]}) on another machine, and "
+            "give it with --weights."
         ) from None
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from nibabel.affines import apply_affine
 
@@ -38,12 +39,9 @@ def class_figure(summary: pd.DataFrame) -> Figure:
     """Each class against the rest, for each method."""
     classes, methods = list(summary["class"].unique()), list(summary["method"].unique())
     figure, axes = _panels(len(classes), 1, width=10, height=2.1)
-    places, width = np.arange(len(_CLASS_MEASURES)), 0.8 / len(methods)
-    for row in summary.to_dict("records"):
-        axis, index = axes[classes.index(row["class"]), 0], methods.index(row["method"])
-        heights = [row[measure] for measure in _CLASS_MEASURES]
-        axis.bar(places - 0.4 + (index + 0.5) * width, heights, width, color=f"C{index}", label=row["method"])
-        axis.set(title=row["class"], ylim=(0, 1), xticks=places, xticklabels=_CLASS_MEASURES)
+    for name, axis in zip(classes, axes[:, 0], strict=True):
+        _measure_bars(axis, summary[summary["class"] == name], "method", methods)
+        axis.set_title(name)
     _legend(figure)
     return figure
 
@@ -54,21 +52,52 @@ def confusion_figure(confusion: pd.DataFrame, classes: Sequence[str]) -> Figure:
     figure, axes = _panels(2, len(methods), height=2.8)
     places = np.arange(len(classes))
     for (method, frame), (top, bottom) in zip(methods, axes.T, strict=True):
-        counts = frame.pivot_table("scans", "predicted", "label", "sum").loc[classes, classes].to_numpy()
-        top.imshow(counts, cmap="Blues", vmin=0)
-        for (row, column), count in np.ndenumerate(counts):
-            top.text(
-                column, row, count, ha="center", va="center", color="w" if count > counts.max() / 2 else "k"
-            )
-        top.set(title=method, xlabel="true class", ylabel="predicted", yticks=places, yticklabels=classes)
+        counts = _confusion_matrix(top, frame, classes, str(method))
         errors = counts * (1 - np.eye(len(classes)))
         shares = 100 * errors / np.maximum(errors.sum(0), 1)
         for name, share, base in zip(classes, shares, shares.cumsum(0) - shares, strict=True):
             bottom.bar(places, share, bottom=base, label=f"called {name}")
         bottom.set(xlabel="true class", ylabel="% of its errors", ylim=(0, 100))
-        for axis in (top, bottom):
-            axis.set(xticks=places, xticklabels=classes)
+        bottom.set_xticks(places, classes)
     _legend(figure)
+    return figure
+
+
+def networks_figure(
+    roc: pd.DataFrame, metrics: pd.DataFrame, confusion: pd.DataFrame, classes: Sequence[str]
+) -> Figure:
+    """A row for each network: ROC curves, confusion matrix and measures, on validation and test people."""
+    networks = list(confusion["method"].unique())
+    figure, axes = _panels(len(networks), 6, width=2.9, height=2.8)
+    for network, row in zip(networks, axes, strict=True):
+        for role, (curves, matrix, bars) in (("validation", row[:3]), ("test", row[:2:-1])):
+            own_roc, own_metrics, own_confusion = (
+                frame[(frame["method"] == network) & (frame["role"] == role)]
+                for frame in (roc, metrics, confusion)
+            )
+            for name, curve in own_roc.groupby("class"):
+                colour = f"C{classes.index(name)}"
+                curves.plot(curve["false_positive_rate"], curve["sensitivity"], color=colour)
+            curves.set(title=f"{network}, {role}", xlabel="1 − specificity", ylabel="sensitivity")
+            _confusion_matrix(matrix, own_confusion, classes, role)
+            _measure_bars(bars, own_metrics, "class", classes)
+            bars.set_title(role)
+            bars.tick_params("x", labelrotation=90)
+    _legend(figure)
+    return figure
+
+
+def errors_figure(confusion: pd.DataFrame, classes: Sequence[str]) -> Figure:
+    """A row for each network and a column for each true class: what its misclassified scans were called."""
+    networks = confusion[confusion["label"] != confusion["predicted"]].groupby("method", sort=False)
+    figure, axes = _panels(len(networks), len(classes), width=2.4, height=2.2)
+    for (network, frame), row in zip(networks, axes, strict=True):
+        for label, axis in zip(classes, row, strict=True):
+            counts = frame[frame["label"] == label].groupby("predicted", sort=False)["scans"].sum()
+            colours = [f"C{classes.index(name)}" for name in counts.index]
+            axis.bar_label(axis.bar(list(counts.index), counts, color=colours))
+            axis.set(title=f"{network}, true {label}", xlabel="called", ylabel="scans", yticks=[])
+            axis.set_ylim(0, 1.2 * max(confusion.query("label != predicted")["scans"].max(), 1))
     return figure
 
 
@@ -114,6 +143,29 @@ def saliency_figure(maps: Mapping[str, Image]) -> Figure:
             axis.set(xticks=[], yticks=[], xlabel=_plane_name(grid, peak, plane))
         row[1].set_title(title)
     return figure
+
+
+def _measure_bars(axis: Axes, rows: pd.DataFrame, column: str, names: Sequence[str]) -> None:
+    """For each measure, a bar for each of the ``names`` in ``column``."""
+    places, width = np.arange(len(_CLASS_MEASURES)), 0.8 / len(names)
+    for row in rows.to_dict("records"):
+        index, heights = names.index(row[column]), [row[measure] for measure in _CLASS_MEASURES]
+        axis.bar(places - 0.4 + (index + 0.5) * width, heights, width, color=f"C{index}", label=row[column])
+    axis.set(ylim=(0, 1), xticks=places, xticklabels=_CLASS_MEASURES)
+
+
+def _confusion_matrix(axis: Axes, rows: pd.DataFrame, classes: Sequence[str], title: str) -> np.ndarray:
+    """Draw and return the counts, with a column for each true class."""
+    counts = rows.pivot_table("scans", "predicted", "label", "sum").loc[classes, classes].to_numpy()
+    axis.imshow(counts, cmap="Blues", vmin=0)
+    for (row, column), count in np.ndenumerate(counts):
+        axis.text(
+            column, row, count, ha="center", va="center", color="w" if count > counts.max() / 2 else "k"
+        )
+    axis.set(title=title, xlabel="true class", ylabel="predicted")
+    axis.set_xticks(range(len(classes)), classes)
+    axis.set_yticks(range(len(classes)), classes)
+    return counts
 
 
 def _plane_name(grid: Grid, voxel: Sequence[np.intp], plane: int) -> str:

@@ -13,16 +13,21 @@ from matplotlib.figure import Figure
 
 from adflow.cohort.confounds import confound_warning
 from adflow.evaluation.estimates import truth_of
+from adflow.evaluation.headline import lead
 from adflow.evaluation.metrics import ALL, ERRORS, MEASURES, POOLED, WITHIN
 from adflow.evaluation.results import PAGE, Results
 from adflow.evaluation.scoring import TEST
 from adflow.imaging.image import load_image
 from adflow.models.folder import MODEL
 from adflow.models.source import OVERLAP_UNKNOWN
-from adflow.reports import evaluation_figures as figures
+from adflow.reports.evaluation import figures
 from adflow.reports.page import write_page
 
 _REGIONS_SHOWN = 8
+_POOLING = (
+    "Pooled rows test each person once. Their intervals allow for the training people that the trials share. "
+    "If whole sites were held out, read the AUC within sites instead: the pooled one is then too low."
+)
 _THREE_CLASSES = (
     "With CN, MCI and AD split by person, as here, accuracy is usually far below that of Parmar & Walden."
 )
@@ -34,18 +39,25 @@ class Part:
     note: str
     rows: list[dict[str, str]]
     png: str
+    trials: list[dict[str, str]]
+    """The rows of single trials, if there are several. They are folded away."""
 
 
 def write_evaluation_page(results: Results) -> Path:
     # Class names are users' text: a dollar sign in one is not mathematics.
     with matplotlib.rc_context({"text.parse_math": False}):
-        parts = {name: [p for p in _parts(results, name) if p.rows or p.png] for name in results.models}
-    return write_page(
-        results.folder / PAGE, "evaluation.html", dataset=results.dataset, models=results.models, parts=parts
-    )
+        parts = {name: list(_parts(results, name)) for name in results.models}
+    leads = {name: lead(results, name) for name in results.models}
+    content = {"dataset": results.dataset, "models": results.models, "leads": leads, "parts": parts}
+    return write_page(results.folder / PAGE, "evaluation.html", **content)
 
 
 def _parts(results: Results, model: str) -> Iterator[Part]:
+    note = f"{_who_is_tested(results, model)} The baselines are linear models on the same splits."
+    headline = results.table("headline", model)
+    measure = headline["measure"].iloc[0]
+    headline = headline.rename(columns=lambda name: name.replace("estimate", measure))
+    yield _part("The model beside its baselines", note, headline, ["method", "people", measure, "within"])
     yield from (_errors if results.models[model].get("target") else _scores)(results, model)
     yield from _by_age(results, model)
     yield from _details(results, model)
@@ -58,10 +70,7 @@ def _who_is_tested(results: Results, model: str) -> str:
 
 def _errors(results: Results, model: str) -> Iterator[Part]:
     metrics, predictions = (results.table(name, model) for name in ("metrics", "predictions"))
-    note = (
-        f"{_who_is_tested(results, model)} The mean absolute error (mae), its root mean square (rmse) "
-        "and R². The baselines are ridge regressions on the same splits."
-    )
+    note = "The mean absolute error (mae), its root mean square (rmse) and R²."
     yield _part(
         "Test set", note, metrics[metrics["scope"] == TEST], ["trial", "method", "people", "scans", *ERRORS]
     )
@@ -78,7 +87,8 @@ def _scores(results: Results, model: str) -> Iterator[Part]:
     metrics, summary = results.table("metrics", model), results.table("summary", model)
     overall = metrics[metrics["class"] == ALL]
     test, several = overall[overall["scope"] == TEST], summary["trials"].max() > 1
-    if several:
+    is_pooled = test["trial"].str.startswith(POOLED).any()
+    if several and not is_pooled:
         means = summary[(summary["scope"] == TEST) & (summary["class"] == ALL)]
         yield _part(
             "Mean over trials", "Standard deviations are in brackets.", means, ["method", "trials", *MEASURES]
@@ -86,8 +96,7 @@ def _scores(results: Results, model: str) -> Iterator[Part]:
     caution = _THREE_CLASSES if len(results.models[model]["classes"]) > 2 else ""
     yield _part(
         "Test set",
-        f"{_who_is_tested(results, model)} Thresholds come from validation data. "
-        f"The baselines are logistic regressions on the same splits. {caution}",
+        f"Thresholds come from validation data. {_POOLING if is_pooled else ''} {caution}",
         test,
         ["trial", "method", "people", "scans", *MEASURES],
     )
@@ -189,19 +198,28 @@ def _part(
     columns: list[str] | None = None,
     figure: Figure | None = None,
 ) -> Part:
-    rows = []
+    rows: list[dict[str, str]] = []
+    trials: list[dict[str, str]] = []
     if table is not None:
         shown = [
             column for column in columns or table.columns if column in table and table[column].notna().any()
         ]
-        rows = [{column: _cell(row, column) for column in shown} for row in table.to_dict("records")]
+        numbered = {trial for trial in table.get("trial", ()) if trial.isdigit()}
+        for row in table.to_dict("records"):
+            is_folded = len(numbered) > 1 and row["trial"] in numbered
+            (trials if is_folded else rows).append({column: cell(row, column) for column in shown})
+    return Part(title, note, rows, as_png(figure) if figure else "", trials)
+
+
+def as_png(figure: Figure) -> str:
+    """In base 64, to embed in a page."""
     picture = io.BytesIO()
-    if figure is not None:
-        figure.savefig(picture, format="png", dpi=90)
-    return Part(title, note, rows, base64.b64encode(picture.getvalue()).decode())
+    figure.savefig(picture, format="png", dpi=90)
+    return base64.b64encode(picture.getvalue()).decode()
 
 
-def _cell(row: dict[str, Any], column: str) -> str:
+def cell(row: dict[Any, Any], column: str) -> str:
+    """A number with its interval or standard deviation, if the row has one."""
     value = row[column]
     if pd.isna(value):
         return "–"

@@ -1,0 +1,1 @@
+"""Pages and figures that are made from the output of ``adflow-model evaluate``."""
