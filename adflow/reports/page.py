@@ -13,9 +13,18 @@ from markupsafe import Markup
 from adflow import __version__
 from adflow.bids.methods import CITATION, methods_text, passages, references
 from adflow.bids.names import Scan
+from adflow.data.regions import measure_name
 from adflow.files import write_text
+from adflow.study.measures import MEASURES
 
 NO_VALUE = "–"
+_CHECKS = {
+    "noise_percent": "noise, %",
+    "gm_wm_cnr": "contrast to noise",
+    "template_correlation": "likeness to template",
+    "mtl_correlation": "likeness of temporal lobe",
+}
+"""Short words for the columns of quality measures whose names do not say them."""
 
 
 def write_page(path: Path, template: str, **content: Any) -> Path:
@@ -55,6 +64,13 @@ def _reference(entry: str) -> str:
     return "".join(f"{part.removesuffix('.')}. " for part in parts if part) + link
 
 
+def plain(name: str) -> str:
+    """A measure in a reader's words, from its name, its column or its region's name in the atlas."""
+    measure = MEASURES.get(measure_name(name).removesuffix("_ml"))
+    words = measure.words if measure else _CHECKS.get(name, name.replace("_", " "))
+    return words[:1].upper() + words[1:]
+
+
 def _number(value: float | None, style: str = ".3g") -> str:
     return NO_VALUE if value is None else format(value, style).replace("-", "−")
 
@@ -65,4 +81,5 @@ def _environment() -> jinja2.Environment:
         loader=jinja2.PackageLoader(__package__), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters["number"] = _number
+    environment.filters["plain"] = plain
     return environment

@@ -1,6 +1,7 @@
 """``sub-X.html``: all of one participant's scans, from what is in the output folder."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from adflow.bids.names import Person, Scan
 from adflow.bids.results import LESION_VOLUME, TISSUE_VOLUMES, Result, mixed_methods
 from adflow.engines.registry import ENGINES
 from adflow.reports.change import read_course
-from adflow.reports.norms import read_opening
+from adflow.reports.norms import Opening, read_opening
 from adflow.reports.page import methods_html, write_page
 from adflow.reports.results import Prediction, read_predictions
 from adflow.reports.scan.figures import ScanFigures
@@ -27,6 +28,8 @@ _STRUCTURES = (
     "Lateral Ventricle",
 )
 """The volumes that are shown first."""
+_RESCAN_PERCENT = {"grey matter": 2.5, "left hippocampus": 5, "right hippocampus": 5}
+"""Two sound scans of one visit seldom differ by more."""
 
 
 @dataclass(frozen=True)
@@ -55,14 +58,18 @@ def write_participant_page(
     mixed = mixed_methods(result.made for result in usable)
     methods, references = methods_html(out_dir, scans)
     remove_old_strips(out_dir, page.stem, results)
+    sections = [_section(out_dir, bids_dir, result, ENGINES[engine].space) for result in results]
+    opening = read_opening(out_dir, results)
     return write_page(
         page,
         "participant.html",
         fingerprint=fingerprint,
         rated=any(result.overruled or result.rating_notice for result in results),
         participant=page.stem,
-        opening=read_opening(out_dir, results),
-        sections=[_section(out_dir, bids_dir, result, ENGINES[engine].space) for result in results],
+        opening=opening,
+        sections=sections,
+        main=_main(sections, opening),
+        disagreements=_disagreements(sections),
         comparable=can_compare(usable),
         course=read_course(out_dir, Person(page.stem), results, ENGINES[engine].space),
         mixed=mixed,
@@ -73,6 +80,39 @@ def write_participant_page(
         methods=methods,
         references=references,
     )
+
+
+def _main(sections: Sequence[Section], opening: Opening | None) -> Section | None:
+    """The scan that the page opens with: the one compared with the norms, or else the latest usable one."""
+    compared = opening.shown.result if opening else None
+    return max(
+        reversed(sections),
+        key=lambda s: (s.result.usable, s.result is compared, s.result.processed),
+        default=None,
+    )
+
+
+def _disagreements(sections: Sequence[Section]) -> dict[str | None, list[str]]:
+    """By session, how its usable scans differ by more than they should."""
+    visits = defaultdict(list)
+    for section in (section for section in sections if section.result.usable):
+        visits[section.result.scan.session_id].append(section)
+    return {visit: found for visit, runs in visits.items() if (found := list(_differences(runs)))}
+
+
+def _differences(runs: Sequence[Section]) -> Iterator[str]:
+    for name, limit in _RESCAN_PERCENT.items():
+        volumes = [volume for run in runs if (volume := run.result.volume(name))]
+        low, high = min(volumes, default=1), max(volumes, default=1)
+        if (percent := 200 * (high - low) / (high + low)) > limit:
+            yield f"{name} {low:.3g} and {high:.3g} ml ({percent:.1f}% apart)"
+    classes = defaultdict(set)
+    for item in (item for run in runs for item in run.predictions):
+        if item.predicted and not item.is_estimate:
+            classes[item.model].add(item.predicted)
+    for model, said in classes.items():
+        if len(said) > 1:
+            yield f"the model {model} says {' and '.join(sorted(said))}"
 
 
 def _section(out_dir: Path, bids_dir: Path, result: Result, space: str) -> Section:
