@@ -14,6 +14,7 @@ from adflow.bids import names
 from adflow.bids.derivatives import published_scanner
 from adflow.bids.names import Person, Scan
 from adflow.bids.results import Result
+from adflow.reports.page import plain
 from adflow.reports.scatter import X_SPAN, Y_SPAN, Axis, axis
 from adflow.reports.slices import Figure, Panel, Plane, Volume, greys, tint
 from adflow.stats.rates import rates
@@ -93,7 +94,7 @@ def _plot(region: str, rows: Sequence[Row], times: Times) -> Plot | None:
         visits = list(dict.fromkeys(row["session_id"] for row in rows))
         label, when = "visit", [1 + visits.index(row["session_id"]) for row in rows]
         x = Axis(list(range(1, len(visits) + 1)), X_SPAN)
-    title = f"{region.replace('_', ' ').capitalize()}, change in %"
+    title = f"{plain(region)}, change in %"
     y = axis([1.4 * error, -1.4 * error, *changes], Y_SPAN)
     return Plot(title, label, x, y, error, list(zip(when, changes, strict=True)))
 
@@ -144,5 +145,5 @@ def _flags(regions: Mapping[str, Row]) -> list[str]:
     found = defaultdict(list)
     for name, row in regions.items():
         for flag in filter(None, (row["flags"] or "").split("; ")):
-            found[flag].append(name.replace("_", " "))
+            found[flag].append(plain(name).lower())
     return [flag if len(own) == len(regions) else f"{flag} ({', '.join(own)})" for flag, own in found.items()]

@@ -12,6 +12,7 @@ from adflow.bids import names
 from adflow.bids.description import output_origin
 from adflow.bids.names import Scan
 from adflow.bids.results import TISSUE_VOLUMES, VERDICTS, Result, call_of, estimate_of, probabilities
+from adflow.bids.tsv import MISSING
 from adflow.reports.change import summarise_rates
 from adflow.reports.page import methods_html, write_page
 from adflow.reports.results import read_predictions
@@ -19,7 +20,7 @@ from adflow.reports.scatter import volumes_against_age
 from adflow.reports.slices import WHOLE_BRAIN, Figure, Panel, Volume, greys
 from adflow.stats.analysis.files import AnalysisFiles
 from adflow.stats.mean_maps import MeanMap
-from adflow.stats.outliers import LEAST_FOR_OUTLIERS, OUTLYING_Z, key_numbers
+from adflow.stats.outliers import LEAST_FOR_OUTLIERS, OUTLYING_Z, QUALITY, key_numbers
 from adflow.study.ratings import read_result
 
 PAGE = "group.html"
@@ -40,6 +41,8 @@ class Group:
     """Whether rates across a change of scanner or sequence are summarised too."""
     analyses: Mapping[AnalysisFiles, bool] = field(default_factory=dict)
     """Each with whether it is up to date. Only the private page lists them."""
+    norms: Mapping[Scan, Mapping[str, str]] = field(default_factory=dict)
+    """The rows of ``group_norms.tsv``."""
 
 
 def write_group_page(folder: Path, out_dir: Path, group: Group) -> Path:
@@ -62,9 +65,9 @@ def write_group_page(folder: Path, out_dir: Path, group: Group) -> Path:
         outliers=outliers,
         models=models,
         rows=[
-            _row(result, group.scanners[result.scan], models) for result in _worst_first(results, outliers)
+            _row(result, group, models) for result in _worst_first(results, outliers)
         ],
-        reports={file.stem for file in out_dir.glob("sub-*.html")},
+        reports={file.stem: link(file.name) for file in out_dir.glob("sub-*.html")},
         limits={"z": OUTLYING_Z, "scans": LEAST_FOR_OUTLIERS},
         plots=volumes_against_age(results, group.ages),
         mean_maps=[_mean_figure(mean, sum(r.usable for r in results)) for mean in group.mean_maps],
@@ -104,17 +107,20 @@ def _models(out_dir: Path, results: Sequence[Result]) -> dict[str, dict[str, Any
     return models
 
 
-def _row(result: Result, scanner: Mapping[str, Any], models: Mapping[str, dict[str, Any]]) -> dict[str, Any]:
+def _row(result: Result, group: Group, models: Mapping[str, dict[str, Any]]) -> dict[str, Any]:
     rows, predictions = {row["model"]: row for row in result.predictions}, []
     for name, model in models.items():
         known = probabilities(rows.get(name, {}))
         outcome = _outcome(rows[name]) if name in rows else None
         predictions.append((outcome, [known.get(label) for label in model["classes"]]))
+    scanner, numbers = group.scanners[result.scan], key_numbers(result)
+    percentile = group.norms.get(result.scan, {}).get("hippocampus_percentile", MISSING)
     return {
         "result": result,
         "rank": VERDICTS.index(result.verdict),
         "predictions": predictions,
-        "numbers": key_numbers(result),
+        "numbers": {name: value if result.usable or name in QUALITY else None for name, value in numbers.items()},
+        "percentile": float(percentile) if result.usable and percentile != MISSING else None,
         "scanner": " ".join(
             str(scanner[key]) for key in ("manufacturer", "scanner_model") if scanner.get(key)
         ),
@@ -123,4 +129,4 @@ def _row(result: Result, scanner: Mapping[str, Any], models: Mapping[str, dict[s
 
 
 def _outcome(row: dict[str, str]) -> str:
-    return call_of(row) if row["status"] == "ok" else f"none ({row['status']})"
+    return call_of(row) if row["status"] == "ok" else f"none ({row['status'].replace('_', ' ').replace('qc', 'QC')})"

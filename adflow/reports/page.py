@@ -72,7 +72,9 @@ def plain(name: str) -> str:
 
 
 def _number(value: float | None, style: str = ".3g") -> str:
-    return NO_VALUE if value is None else format(value, style).replace("-", "−")
+    if value is None:
+        return NO_VALUE
+    return re.sub(r"^[-+](?=[0.]+$)", "", format(value, style)).replace("-", "−")  # Zero has no sign.
 
 
 @cache

@@ -11,7 +11,7 @@ from adflow.bids.results import VERDICTS, Result
 from adflow.errors import ScanError
 from adflow.files import digest
 from adflow.imaging.threads import ahead
-from adflow.reports.page import write_page
+from adflow.reports.page import plain, write_page
 from adflow.reports.scan.figures import ScanFigures
 from adflow.reports.scan.strip import strip_file, write_strip
 from adflow.study.rating_files import NO_TIME, Rating, rating_files, read_ratings
@@ -41,7 +41,7 @@ def write_review_page(
             "report": f"{result.scan.participant_id}.html",
             "automatic": result.automatic_verdict,
             "reasons": "; ".join(filter(None, [result.automatic_reasons, result.rating_notice])),
-            "outlying": ", ".join(outliers.get(result.scan, ())),
+            "outlying": ", ".join(map(plain, outliers.get(result.scan, ()))).lower(),
             "final": why_final(result),
             "same_input": [result.made.rated_input, *result.made.rated_as] if result.made else [""],
             "picture": picture,

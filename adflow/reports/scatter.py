@@ -1,6 +1,6 @@
 """Volumes against age, laid out for the SVG in ``templates/plots.html``.
 
-The table of volumes tells whose each dot is. So a dot shows no diagnosis, and its age only in whole years.
+The page is made to be shared. So a dot shows no diagnosis, and its age only in whole years.
 """
 
 from collections.abc import Mapping, Sequence
@@ -10,6 +10,7 @@ import numpy as np
 
 from adflow.bids.names import Scan
 from adflow.bids.results import ICV, TISSUE_VOLUMES, Result
+from adflow.reports.page import plain
 
 _STRUCTURES = (*TISSUE_VOLUMES, "Hippocampus", "Entorhinal", "Lateral Ventricle")
 X_SPAN, Y_SPAN = (48, 350), (205, 28)
@@ -31,12 +32,18 @@ class Axis:
 
 
 @dataclass(frozen=True)
+class Dot:
+    scan: Scan
+    x: float
+    y: float
+
+
+@dataclass(frozen=True)
 class Scatter:
     title: str
     x: Axis
     y: Axis
-    dots: str
-    """A path of zero-length strokes, which is small enough for thousands."""
+    dots: list[Dot]
 
 
 def volumes_against_age(results: Sequence[Result], ages: Mapping[Scan, int]) -> list[Scatter]:
@@ -46,11 +53,11 @@ def volumes_against_age(results: Sequence[Result], ages: Mapping[Scan, int]) -> 
     measure, unit = (Result.share, "% of intracranial") if as_share else (Result.volume, "ml")
     plots = []
     for name in _STRUCTURES:
-        points = [(ages[r.scan], value) for r in shown if (value := measure(r, name)) is not None]
-        if points:
-            x, y = axis([age for age, _ in points], X_SPAN), axis([value for _, value in points], Y_SPAN)
-            dots = "".join(sorted(f"M{x.at(age)} {y.at(value)}h0" for age, value in points))
-            plots.append(Scatter(f"{name}, {unit}", x, y, dots))
+        values = {r.scan: value for r in shown if (value := measure(r, name)) is not None}
+        if values:
+            x, y = axis([ages[scan] for scan in values], X_SPAN), axis(list(values.values()), Y_SPAN)
+            dots = [Dot(scan, x.at(ages[scan]), y.at(value)) for scan, value in values.items()]
+            plots.append(Scatter(f"{plain(name)}, {unit}", x, y, dots))
     return plots
 
 

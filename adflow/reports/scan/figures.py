@@ -77,7 +77,8 @@ class ScanFigures:
         return parts | {"mask": self.tissues.cut(plane, order=0) > 0}
 
     def temporal_lobes(self) -> Figure:
-        planes = [*rim.TEMPORAL, rim.THROUGH_POLES, *rim.ALONG_TEMPORAL]
+        left, right = rim.ALONG_TEMPORAL
+        planes = [*rim.TEMPORAL, left, rim.THROUGH_POLES, right]
         pictures = greys([self.head[plane] for plane in planes], white=1)
         lines = [{name: outline(part) for name, part in self.temporal_parts(p).items()} for p in planes]
         return Figure(

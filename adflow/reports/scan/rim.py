@@ -22,9 +22,9 @@ Slices = Mapping[Plane, np.ndarray]
 """Values from 0 for black to 1 for white."""
 
 RIM_MM = 8
-TEMPORAL = tuple(Plane(1, y, (0, 0, -31), (118, 66)) for y in (14, 4, -4, -14, -26))
+TEMPORAL = tuple(Plane(1, y, (0, 0, -31), (118, 66)) for y in (14, 4, -4, -12, -20, -28))
 """From the temporal poles to the body of the hippocampus."""
-ALONG_TEMPORAL = tuple(Plane(0, x, (0, -16, -31), (118, 66)) for x in (-36, -26, 26, 36))
+ALONG_TEMPORAL = tuple(Plane(0, x, (0, -16, -31), (118, 66)) for x in (-26, 26))
 THROUGH_POLES = Plane(2, -34, (0, 0, 0), (118, 66))
 PLANES = (*WHOLE_BRAIN, *TEMPORAL, *ALONG_TEMPORAL, THROUGH_POLES)
 

@@ -15,7 +15,7 @@ from adflow.reports.scan.rim import TEMPORAL
 from adflow.reports.slices import GAMMA, Plane
 
 _WHOLE = (Plane(0, -26), Plane(0, 5), Plane(1, -22), Plane(2, -16), Plane(2, 12))
-_CLOSE_UPS = tuple(plane for plane in TEMPORAL if plane.position != 4)
+_CLOSE_UPS = tuple(plane for plane in TEMPORAL if plane.position not in (4, -20))
 _COLOURS = {
     "white": (30, 155, 255),
     "hippocampus": (61, 252, 138),
