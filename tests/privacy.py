@@ -14,7 +14,6 @@ from nibabel.affines import apply_affine
 from scipy import ndimage
 
 from adflow.bids.names import Scan
-from adflow.bids.tsv import read_tsv
 from adflow.files import write_json, write_text
 from adflow.imaging import template
 from adflow.imaging.image import load_image
@@ -125,21 +124,15 @@ def outside_the_mask(result):
 
 
 def recovered(out_dir):
-    """What the group's first plot gives away, matched to people by their volumes: ``{scan: (age, colour)}``.
+    """What the group's first plot gives away: ``{scan: (age, look)}``.
 
-    The colour is the class of the dot's path, and None if all dots have the same one.
+    The look is the dot's other attributes, and None if all dots have the same one.
     """
     plot = (out_dir / "group.html").read_text().split("Grey matter, % of intracranial</text>")[1]
     plot = plot.split("</svg>")[0]
     ages = np.array(re.findall(r'x="([\d.]+)" y="220"[^>]*>([\d.]+)', plot), float).T
-    shares = np.array(re.findall(r'y="([\d.]+)" dy[^>]*>([\d.]+)', plot), float)[::-1].T
-    paths = re.findall(r'class="(dots[^"]*)" d="([^"]*)"', plot)
-    rows = read_tsv(out_dir / "group_volumes.tsv")
-    known = {row["scan"]: 100 * float(row["gm_ml"]) / float(row["icv_ml"]) for row in rows}
-    found = {}
-    for colour, path in paths:
-        for x, y in re.findall(r"M([\d.]+) ([\d.]+)h0", path):
-            share = np.interp(float(y), *shares)
-            scan = min(known, key=lambda name: abs(known[name] - share))
-            found[scan] = float(np.interp(float(x), *ages)), colour if len(paths) > 1 else None
-    return found
+    dots = re.findall(r'<circle cx="([\d.]+)" cy="[\d.]+"([^>]*)><title>([^<]+)', plot)
+    looks_differ = len({look for _, look, _ in dots}) > 1
+    return {
+        scan: (float(np.interp(float(x), *ages)), look if looks_differ else None) for x, look, scan in dots
+    }

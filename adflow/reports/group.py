@@ -64,9 +64,7 @@ def write_group_page(folder: Path, out_dir: Path, group: Group) -> Path:
         verdicts={verdict: verdicts[verdict] for verdict in VERDICTS},
         outliers=outliers,
         models=models,
-        rows=[
-            _row(result, group, models) for result in _worst_first(results, outliers)
-        ],
+        rows=[_row(result, group, models) for result in _worst_first(results, outliers)],
         reports={file.stem: link(file.name) for file in out_dir.glob("sub-*.html")},
         limits={"z": OUTLYING_Z, "scans": LEAST_FOR_OUTLIERS},
         plots=volumes_against_age(results, group.ages),
@@ -119,7 +117,9 @@ def _row(result: Result, group: Group, models: Mapping[str, dict[str, Any]]) -> 
         "result": result,
         "rank": VERDICTS.index(result.verdict),
         "predictions": predictions,
-        "numbers": {name: value if result.usable or name in QUALITY else None for name, value in numbers.items()},
+        "numbers": {
+            name: value if result.usable or name in QUALITY else None for name, value in numbers.items()
+        },
         "percentile": float(percentile) if result.usable and percentile != MISSING else None,
         "scanner": " ".join(
             str(scanner[key]) for key in ("manufacturer", "scanner_model") if scanner.get(key)
@@ -129,4 +129,8 @@ def _row(result: Result, group: Group, models: Mapping[str, dict[str, Any]]) -> 
 
 
 def _outcome(row: dict[str, str]) -> str:
-    return call_of(row) if row["status"] == "ok" else f"none ({row['status'].replace('_', ' ').replace('qc', 'QC')})"
+    return (
+        call_of(row)
+        if row["status"] == "ok"
+        else f"none ({row['status'].replace('_', ' ').replace('qc', 'QC')})"
+    )

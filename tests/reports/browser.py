@@ -163,6 +163,19 @@ class Browser:
         )
         self.call("Emulation.setEmulatedMedia", media=media)
 
+    def cut_off(self):
+        """The cells that reach beyond their table's frame or the page, on a laptop or on A4."""
+        found = []
+        for size in ((A4_WIDTH, 1000, "print"), LAPTOP):
+            self.resize(*size)
+            found += self.ask(
+                """const right = (element) => element?.getBoundingClientRect().right ?? Infinity;
+                const edge = (cell) => Math.min(right(cell.closest(".scroll")), right(document.body));
+                const cut = all("td").filter((cell) => cell.checkVisibility() && right(cell) > edge(cell) + 1);
+                return cut.map((cell) => `${cell.textContent.trim()} at ${innerWidth} px`);"""
+            )
+        return found
+
     def printed(self):
         """The page on A4, as a PDF file's bytes."""
         return base64.b64decode(self.call("Page.printToPDF", paperWidth=8.27, paperHeight=11.69)["data"])

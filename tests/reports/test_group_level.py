@@ -7,13 +7,14 @@ import pytest
 
 from adflow.bids import names
 from adflow.bids.derivatives import error_note
-from adflow.bids.tsv import read_tsv
+from adflow.bids.tsv import read_tsv, write_tsv
 from adflow.cli.app import main
 from adflow.files import write_text
 from adflow.imaging.image import Image, load_image, save_image
 from adflow.stats import mean_maps
+from adflow.stats.norms.outputs import SHARED_COLUMNS
 from tests.datasets import BIN, adflow
-from tests.reports.browser import ask
+from tests.reports.browser import Browser, ask
 from tests.reports.synthetic import SCANNER, Study
 
 MARKUP = "</script><b>"
@@ -85,10 +86,10 @@ def test_the_page_sorts_and_filters(study, tmp_path):
         document.getElementById("more").click();
         return {
             atFirst, order: scans(), links: all("#scans a").map((a) => a.getAttribute("href")),
-            title: texts("h1"), bold: all("b").length, up: sort("gm ml"), down: sort("gm ml"),
+            title: texts("h1"), bold: all("b").length, up: sort("Grey matter, ml"), down: sort("Grey matter, ml"),
             searched: type("search", "HALF brain"), cleared: type("search", "").length,
             outlying: type("verdict", "outlying"), count: texts("#count"),
-            dots: all(".dots").map((path) => path.getAttribute("d").split("M").length - 1),
+            dots: all(".dots").map((dots) => dots.children.length),
         }""",
         tmp_path,
     )
@@ -97,10 +98,46 @@ def test_the_page_sorts_and_filters(study, tmp_path):
     assert seen["links"] == ["sub-x.html"]
     assert (seen["title"], seen["bold"]) == ([MARKUP], 0)
     assert [name for name in seen["up"] if name[4:].isdigit()] == [f"sub-{n}" for n in range(12, 0, -1)]
-    assert seen["down"][:15] == seen["up"][:15][::-1] and seen["down"][0] == "sub-wide_ses-1"
+    assert seen["down"][:14] == seen["up"][:14][::-1] and seen["down"][0] == "sub-wide_ses-1"
     assert (seen["searched"], seen["cleared"]) == (["sub-x"], 17)
     assert (seen["outlying"], seen["count"]) == (["sub-wide_ses-1"], ["1 of 217 scans"])
     assert seen["dots"] == [12] * 6
+
+
+def test_the_table_fits_and_a_dot_and_back_lead_where_they_should(study, tmp_path):
+    scan = study.add_tables("sub-3", "warn", "a long reason " * 20, gm_ml=690)
+    norms = dict.fromkeys(SHARED_COLUMNS) | {
+        "measure": "hippocampus",
+        "status": "ok",
+        "z": -2,
+        "percentile": 2.3,
+    }
+    write_tsv(scan.path(study.out, names.NORMS), [norms])
+    write_text(study.out / "sub-3.html", "<h1>Report of sub-3</h1>")
+    write_text(study.out / "ratings_a.tsv", "scan\tverdict\trater\nsub-1\tpass\tAN\n")
+    assert group(study) == 0
+    with Browser(tmp_path) as browser:
+        browser.open(study.out / "group.html")
+        assert not browser.cut_off()
+        assert browser.texts("[data-kind~=reviewed] :is(td:first-child, .prose)") == [
+            "sub-1",
+            "rated pass by AN",
+        ]
+        browser.ask("verdict.focus();")
+        browser.press("w")
+        assert browser.texts(".dots [href='sub-3.html'] title") == ["sub-3"] * 6
+        browser.follow(".dots [href='sub-3.html']")
+        assert browser.texts("h1") == ["Report of sub-3"]
+        browser.back()
+        assert browser.ask("return verdict.value;") == "warn"
+        assert browser.texts("#scans td:first-child") == ["sub-3", "sub-warn"]
+        assert browser.texts("#scans td")[2:5] == ["63", "9.47", "2"]
+        browser.click("#extra")
+        name_is_on_top = """const frame = all(".scroll")[0], name = all("#scans a")[0];
+            frame.scrollLeft = 500;
+            const { x, y } = name.getBoundingClientRect();
+            return frame.scrollLeft > 200 && document.elementFromPoint(x + 5, y + 5) === name;"""
+        assert browser.ask(name_is_on_top)
 
 
 def test_dots_lie_at_their_age_and_volume(study):
@@ -113,7 +150,7 @@ def test_dots_lie_at_their_age_and_volume(study):
         .split("Grey matter, % of intracranial</text>")[1]
         .split("</svg>")[0]
     )
-    x, y = min((float(x), float(y)) for x, y in re.findall(r"M([\d.]+) ([\d.]+)h0", plot))
+    x, y = min((float(x), float(y)) for x, y in re.findall(r'cx="([\d.]+)" cy="([\d.]+)"', plot))
     ages = np.array(re.findall(r'x="([\d.]+)" y="220"[^>]*>([\d.]+)', plot), float)
     shares = np.array(re.findall(r'y="([\d.]+)" dy[^>]*>([\d.]+)', plot), float)[::-1]
     assert (np.interp(x, *ages.T), np.interp(y, *shares.T)) == pytest.approx((61, 60), abs=0.02)

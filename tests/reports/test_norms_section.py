@@ -9,6 +9,7 @@ from adflow.bids.names import Scan
 from adflow.bids.tsv import write_tsv
 from adflow.reports.norms import read_opening
 from adflow.reports.page import write_page
+from adflow.reports.participant import Section
 from adflow.stats.norms.file import write_norms
 from adflow.study.ratings import read_result
 from tests.reports.browser import ask
@@ -30,8 +31,14 @@ def opened(folder, ages, sex="F"):
     write_tsv(study.bids / "sub-01/sub-01_sessions.tsv", rows)
     study.apply(write_norms(folder / "ours.json", fitted(invent(100), name=MARKUP)))
     opening = read_opening(study.out, [read_result(study.out, scan) for scan in scans])
+    main = Section(opening.shown.result, [], [], [])
     page = write_page(
-        study.out / "page.html", "participant.html", opening=opening, sections=[], comparable=[]
+        study.out / "page.html",
+        "participant.html",
+        opening=opening,
+        sections=[main],
+        main=main,
+        disagreements={},
     )
     return opening, page, " ".join(page.read_text().split())
 
@@ -68,6 +75,15 @@ def test_it_says_what_could_not_be_compared(tmp_path, age, sex, words, rows, cha
     assert words in text
     assert (len(opening.shown.rows), bool(opening.charts)) == (rows, charts)
     assert ('class="course ageless"' in text) == (age is None)
+
+
+@pytest.mark.parametrize(("ages", "answer"), [([60], "No."), ([60, 61, 62, 63], "Yes, ")])
+def test_the_opening_answer_says_whether_anything_is_unusual(tmp_path, ages, answer):
+    opening, _, text = opened(tmp_path, ages)
+    assert f'for the age?</h3> <p class="answer">{answer}' in text
+    assert ("<strong>Hippocampus</strong> (percentile" in text) == opening.shown.scores[
+        "hippocampus"
+    ].is_unusual
 
 
 def test_a_scan_that_was_rated_as_failed_later_leaves_the_chart(tmp_path):

@@ -29,7 +29,7 @@ from adflow.reports.scan.figures import ScanFigures
 from adflow.run.person import Report
 from adflow.workflows.settings import Settings
 from tests.datasets import adflow_here
-from tests.reports.browser import ask
+from tests.reports.browser import A4_WIDTH, Browser, ask
 
 
 @pytest.fixture
@@ -104,6 +104,35 @@ def test_the_demo_report_in_a_browser(demo_run, tmp_path):
     assert any(reference.startswith("Bae et al. (2020)") for reference in seen["methods"])
     assert file.stat().st_size < 3e6
     assert not [text for text in (str(demo_run.out), str(demo_run.bids), "[@") if text in file.read_text()]
+
+
+def test_the_page_opens_with_three_answers_and_prints_whole(demo_run, out, tmp_path):
+    _, second, _ = (clone(demo_run, out, f"sub-a_{name}") for name in ("ses-1_run-1", "ses-1_run-2", "ses-2"))
+    volumes = read_tsv(file := second.path(out, names.REGION_VOLUMES))
+    (left,) = (row for row in volumes if row["name"] == "Left Hippocampus")
+    left["volume_ml"] = 0.9 * float(left["volume_ml"])
+    write_tsv(file, volumes)
+    write_text(out / "ratings.tsv", "scan\tverdict\treason\nsub-a_ses-2\tfail\tmoved\n")
+    write_text(out / "group.html", "<h1>The group</h1>")
+    page(out, "sub-a")
+    with Browser(tmp_path) as browser:
+        browser.open(out / "sub-a.html")
+        usable, unusual, model = (" ".join(text.split()) for text in browser.texts(".question"))
+        assert "Only 2 of 3." in usable and "rated fail: moved" in usable
+        assert "Not known." in unusual and "age is not known" in unusual
+        assert re.search(r"missed \d+% of 79 patients, and gave a false alarm in \d+% of 78 controls", model)
+        (disagreement,) = browser.texts("#answers .caveat")
+        assert re.search(
+            r"ses-1 disagree: left hippocampus [\d.]+ and [\d.]+ ml \(10.5% apart\)\.", disagreement
+        )
+        assert not browser.cut_off()
+        limits_are_shown = 'return all(".printed p").at(-1).checkVisibility();'
+        assert not browser.ask(limits_are_shown)
+        browser.resize(A4_WIDTH, 1000, "print")
+        assert browser.ask(limits_are_shown)
+        browser.follow("a[href='group.html']")
+        assert browser.texts("h1") == ["The group"]
+    assert "disagree" not in (demo_run.out / "sub-colin27.html").read_text()
 
 
 def test_a_head_on_its_side_is_drawn_upright_with_left_on_the_left(demo_run, out):
