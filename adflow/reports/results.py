@@ -64,8 +64,21 @@ def describe_model(info: ModelInfo, saliency: bool = False) -> dict[str, Any]:
         "LeastAge": info.least_age,
         "ShuffledLabels": info.recipe.cohort.shuffle_labels,
         "Performance": score and score.model_dump(exclude={"method"}),
+        "Errors": _errors(info),
         "Methods": model_paragraph(info, saliency),
     }
+
+
+def _errors(info: ModelInfo) -> dict[str, int] | None:
+    """Among the held-out people of the decades of age that had patients. Only some models record them."""
+    decades = [decade for decade in (info.age_errors.decades if info.age_errors else ()) if decade.cases]
+    counts = {
+        "Patients": sum(decade.cases for decade in decades),
+        "Missed": sum(decade.cases - decade.found for decade in decades),
+        "Controls": sum(decade.controls for decade in decades),
+        "FalseAlarms": sum(decade.false_alarms for decade in decades),
+    }
+    return counts if counts["Controls"] else None
 
 
 def read_predictions(out_dir: Path, result: Result) -> list[Prediction]:

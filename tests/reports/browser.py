@@ -171,7 +171,8 @@ class Browser:
             found += self.ask(
                 """const right = (element) => element?.getBoundingClientRect().right ?? Infinity;
                 const edge = (cell) => Math.min(right(cell.closest(".scroll")), right(document.body));
-                const cut = all("td").filter((cell) => cell.checkVisibility() && right(cell) > edge(cell) + 1);
+                const shown = all("td").filter((cell) => cell.checkVisibility());
+                const cut = shown.filter((cell) => right(cell) > edge(cell) + 1);
                 return cut.map((cell) => `${cell.textContent.trim()} at ${innerWidth} px`);"""
             )
         return found

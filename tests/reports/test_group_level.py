@@ -86,7 +86,8 @@ def test_the_page_sorts_and_filters(study, tmp_path):
         document.getElementById("more").click();
         return {
             atFirst, order: scans(), links: all("#scans a").map((a) => a.getAttribute("href")),
-            title: texts("h1"), bold: all("b").length, up: sort("Grey matter, ml"), down: sort("Grey matter, ml"),
+            title: texts("h1"), bold: all("b").length,
+            up: sort("Grey matter, ml"), down: sort("Grey matter, ml"),
             searched: type("search", "HALF brain"), cleared: type("search", "").length,
             outlying: type("verdict", "outlying"), count: texts("#count"),
             dots: all(".dots").map((dots) => dots.children.length),
