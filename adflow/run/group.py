@@ -104,8 +104,10 @@ def _write_shared_files(
     pooled = _pooled(results)
     scans, outliers = [result.scan for result in pooled], find_outliers(pooled)
     years = {row.scan: row.years for row in study.rows}
-    ages = {scan: age for scan in scans if (age := years[scan]) is not None}
     norms = {r.scan: row for r in results if r.processed and (row := group_row(out_dir, r.scan))}
+    # An age is shown only where the folder's norms or predictions have already used it.
+    with_age = [result.scan for result in pooled if result.scan in norms or result.predictions]
+    ages = {scan: age for scan in with_age if (age := years[scan]) is not None}
     group_tables.write_qc(out_dir, study, outliers)
     group_tables.write_measures(out_dir, study)
     group_tables.write_atlases(out_dir, study)
@@ -117,7 +119,9 @@ def _write_shared_files(
     review = write_review_page(out_dir, settings.bids_dir, dataset, results, outliers, space, settings.nprocs)
     scanners, notices = {row.scan: row.scanner for row in study.rows}, [*notices, *group_notices(norms, ages)]
     keep_flagged = settings.analysis.keep_flagged
-    return Group(results, ages, scanners, outliers, means, notices, change.rate_rows, keep_flagged), review
+    return Group(
+        results, ages, scanners, outliers, means, notices, change.rate_rows, keep_flagged, norms=norms
+    ), review
 
 
 def _write_pages(

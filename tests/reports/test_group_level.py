@@ -88,7 +88,7 @@ def test_the_page_sorts_and_filters(study, tmp_path):
             atFirst, order: scans(), links: all("#scans a").map((a) => a.getAttribute("href")),
             title: texts("h1"), bold: all("b").length,
             up: sort("Grey matter, ml"), down: sort("Grey matter, ml"),
-            searched: type("search", "HALF brain"), cleared: type("search", "").length,
+            searched: type("search", "HALF brain"), cleared: (type("search", ""), texts("#count")),
             outlying: type("verdict", "outlying"), count: texts("#count"),
             dots: all(".dots").map((dots) => dots.children.length),
         }""",
@@ -100,7 +100,7 @@ def test_the_page_sorts_and_filters(study, tmp_path):
     assert (seen["title"], seen["bold"]) == ([MARKUP], 0)
     assert [name for name in seen["up"] if name[4:].isdigit()] == [f"sub-{n}" for n in range(12, 0, -1)]
     assert seen["down"][:14] == seen["up"][:14][::-1] and seen["down"][0] == "sub-wide_ses-1"
-    assert (seen["searched"], seen["cleared"]) == (["sub-x"], 17)
+    assert (seen["searched"], seen["cleared"]) == (["sub-x"], ["217 of 217 scans"])
     assert (seen["outlying"], seen["count"]) == (["sub-wide_ses-1"], ["1 of 217 scans"])
     assert seen["dots"] == [12] * 6
 
