@@ -74,8 +74,10 @@ def _write_measures(files: AnalysisFiles, about: dict[str, Any], tests: list[dic
         groups = {}
         for mean in (row for row in means if row["region"] == name):
             own = [row for row in people if (row["region"], row["group"]) == (name, mean["group"])]
-            values, places = ([row[column] for row in own] for column in ("adjusted", "slope_value"))
-            groups[mean["group"]] = Group(values, places, mean["mean"], (mean["ci_low"], mean["ci_high"]))
+            values, places, fitted = ([row[c] for row in own] for c in ("adjusted", "slope_value", "fitted"))
+            groups[mean["group"]] = Group(
+                values, places, fitted, mean["mean"], (mean["ci_low"], mean["ci_high"])
+            )
         lines = [_test_line(row) for row in tests if row["region"] == name]
         title, unit = about["Measures"][name]["Title"], about["Measures"][name]["Unit"]
         label = f"Change, {unit}" if about["OfChange"] else f"{_QUANTITIES[unit]}, {unit}"
@@ -86,7 +88,7 @@ def _write_measures(files: AnalysisFiles, about: dict[str, Any], tests: list[dic
 
 
 def _test_line(row: dict[str, Any]) -> str:
-    p = "< 0.001" if row["p_corrected"] < 0.001 else f"= {row['p_corrected']:.2g}"
+    p = "< 0.001" if row["p_corrected"] < 0.001 else f"= {row['p_corrected']:#.2g}"
     return f"{row['contrast']}: corrected p {p}"
 
 

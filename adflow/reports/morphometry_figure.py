@@ -33,6 +33,7 @@ class Group:
     values: Sequence[float]
     slope_values: Sequence[float]
     """Each person's place along the variable whose slope is tested, if there is one."""
+    fitted: Sequence[float]
     mean: float
     interval: tuple[float, float]
 
@@ -116,7 +117,7 @@ def _measures_page(panels: Sequence[Panel], slope: str | None) -> Figure:
             _draw_slopes(axes, panel.groups, slope)
         else:
             _draw_groups(axes, panel.groups)
-        tests = "\n".join(textwrap.fill(test, 48) for test in panel.tests)
+        tests = "\n".join(textwrap.fill(test, 42) for test in panel.tests)
         axes.annotate(tests, (0, 1), (0, 3), "axes fraction", "offset points", fontsize=6, va="bottom")
         room = 7 + 7.5 * len(tests.splitlines())
         axes.set_title(textwrap.fill(panel.title, 30), loc="left", pad=room, fontsize=8, fontweight="bold")
@@ -142,5 +143,8 @@ def _draw_slopes(axes: Axes, groups: Mapping[str, Group], slope: str) -> None:
     for (name, group), colour in zip(groups.items(), _GROUP_COLOURS, strict=False):
         label = f"{name} (n = {len(group.values)})"
         axes.scatter(group.slope_values, group.values, 7, colour, alpha=0.6, linewidths=0, label=label)
+        axes.plot(
+            *np.transpose(sorted(zip(group.slope_values, group.fitted, strict=True))), color=colour, lw=1
+        )
     axes.set_xlabel(slope[:1].upper() + slope[1:])
     axes.legend(frameon=False, fontsize=6, handletextpad=0)

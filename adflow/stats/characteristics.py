@@ -52,7 +52,11 @@ def _numbers(cells: list[list[str]]) -> tuple[list[str], tuple[Any, ...]]:
 def _categories(cells: list[list[str]]) -> tuple[list[str], tuple[Any, ...]]:
     counts = [Counter(values) for values in cells]
     levels = sorted(set().union(*counts))
-    summaries = [", ".join(f"{key} {c[key]} ({c[key] / c.total():.1%})" for key in levels) for c in counts]
+    # A colon keeps a code such as site 2 apart from its count.
+    labels = {key: f"{key}:" if key[-1].isdigit() else key for key in levels}
+    summaries = [
+        ", ".join(f"{labels[key]} {c[key]} ({c[key] / c.total():.1%})" for key in levels) for c in counts
+    ]
     if min(len(counts), len(levels)) < 2:
         return summaries, ()
     result = stats.chi2_contingency([[count[key] for key in levels] for count in counts], correction=False)

@@ -80,14 +80,20 @@ def _listed(items: Iterable[str]) -> str:
 
 
 def _measure(measure: Measure) -> str:
-    title = measure.title if measure.title[1:2].isupper() else measure.title[:1].lower() + measure.title[1:]
-    volume = " volume" if measure.unit == "ml" and not title.endswith("volume") else ""
-    return f"{measure.side.lower()} {title}{volume}".strip()
+    words = [word if word.isupper() else word.lower() for word in f"{measure.side} {measure.title}".split()]
+    needs_kind = measure.unit == "ml" and words[-1] != "volume"
+    return " ".join(["the volume of the", *words] if needs_kind else words)
 
 
 def _term(term: Term) -> str:
     names = [in_words(v.column) + {1: "", 2: " squared", 3: " cubed"}[v.power] for v in term]
     return f"the interaction of {_listed(names)}" if len(names) > 1 else names[0]
+
+
+def _effect(term: Term) -> str:
+    if not term:
+        return "the mean rate against zero"
+    return f"the effect of {_term(term)}" if len(term) == 1 else _term(term)
 
 
 def _people(analysis: Analysis, model: Model, design: Design) -> Iterator[str]:
@@ -112,9 +118,7 @@ def _model(model: Model, design: Design) -> Iterator[str]:
     tests = []
     for term in model.tests:
         names = [c.name for c in design.contrasts if c.term == term and c.between_groups]
-        compared = f" ({', '.join(names)})" if names else ""
-        effect = f"the effect of {_term(term)}" if len(term) == 1 else _term(term) if term else ""
-        tests.append(f"{effect}{compared}" if term else "the mean rate against zero")
+        tests.append(_effect(term) + (f" ({', '.join(names)})" if names and term else ""))
     covariates = [_term(term) for term in design.terms if term not in model.tests]
     adjusted = f", adjusted for {_listed(covariates)}" if covariates else ""
     yield f"A linear model{' of these rates' if model.of_change else ''} tested {_listed(tests)}{adjusted}."

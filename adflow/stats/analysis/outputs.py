@@ -23,8 +23,8 @@ from adflow.stats.analysis_data import Data
 from adflow.study.measures import Measure
 
 _USUALLY_DRAWN = (
-    *("hippocampus", "amygdala", "entorhinal"),
-    *("inferior_lateral_ventricle", "brain", "ad_signature_thickness"),
+    *("hippocampus", "left_entorhinal", "right_entorhinal"),
+    *("gm", "cortex_thickness", "ad_signature_thickness"),
 )
 """Without ``--regions``. A figure of the lowest p-values would show effects that chance has enlarged."""
 

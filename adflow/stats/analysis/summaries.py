@@ -15,7 +15,7 @@ from adflow.stats.characteristics import USUAL_COLUMNS, characteristic_rows
 EVERYONE = "All"
 FOLLOW_UP = "follow_up_years"
 MEAN_COLUMNS = ("region", "group", "people", "mean", "ci_low", "ci_high")
-VALUE_COLUMNS = ("region", "group", "slope_value", "adjusted")
+VALUE_COLUMNS = ("region", "group", "slope_value", "adjusted", "fitted")
 
 
 def shown_variables(design: Design) -> tuple[Variable | None, Variable | None]:
@@ -31,7 +31,7 @@ def _groups(design: Design) -> Iterator[tuple[str, np.ndarray, dict[Variable, fl
         yield EVERYONE, np.ones(len(design.matrix), bool), {}
         return
     coding = design.sample.codings[variable]
-    for index, level in enumerate(coding.levels):
+    for index, level in sorted(enumerate(coding.levels), key=lambda item: item[1] == "AD"):  # after MCI
         yield level, coding.values == index, {variable: index}
 
 
@@ -86,7 +86,7 @@ def value_rows(block: Block, people: Sequence[Row]) -> Iterator[dict[str, Any]]:
             at_zero, at_one = mean(fixed | {sloped: 0}), mean(fixed | {sloped: 1})
             fitted = at_zero + np.outer(design.sample.codings[sloped].values, at_one - at_zero)
         else:
-            fitted = mean(fixed)
-        for name, adjusted in zip(block.names, (fitted + residuals).T, strict=True):
-            for value, cell in sorted(zip(adjusted[members], cells[members], strict=True)):
-                yield dict(zip(VALUE_COLUMNS, (name, group, cell, value), strict=True))
+            fitted = np.broadcast_to(mean(fixed), residuals.shape)
+        for name, own, rest in zip(block.names, fitted[members].T, residuals[members].T, strict=True):
+            for adjusted, cell, predicted in sorted(zip(own + rest, cells[members], own, strict=True)):
+                yield dict(zip(VALUE_COLUMNS, (name, group, cell, adjusted, predicted), strict=True))
