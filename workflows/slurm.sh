@@ -47,10 +47,12 @@ program() {
 # shellcheck disable=SC2016 # The jobs' scripts are expanded when they run.
 scans() {
     [[ $# -ge 3 && $1 =~ ^[1-9][0-9]*$ ]] || usage
-    local tasks=$1 bids=$2 out=$3 resources=(--cpus-per-task=2 ${default_memory:+--mem=8G} --time=4:00:00) adflow
+    local tasks=$1 bids=$2 out=$3 resources=(--cpus-per-task=2 ${default_memory:+--mem=8G} --time=4:00:00) adflow level
     shift 3
     adflow=$(program adflow)
-    "$adflow" "$bids" "$out" participant "$@" --dry-run >/dev/null # A mistake shows now, and not after queueing.
+    for level in participant group; do
+        "$adflow" "$bids" "$out" "$level" "$@" --dry-run >/dev/null # A mistake shows now, and not after queueing.
+    done
     submit_array "$tasks" adflow 'exec "${@:2}" --shard "$SLURM_ARRAY_TASK_ID/$1"' \
         "$tasks" "$adflow" "$bids" "$out" participant "$@"
     submit_last adflow-group 'exec "$@"' "$adflow" "$bids" "$out" group "$@"

@@ -12,7 +12,7 @@ from adflow.cli.model_parser import build_parser
 from adflow.errors import DatasetError
 
 if TYPE_CHECKING:
-    from adflow.training.study import Study
+    from adflow.training.experiment import Experiment
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -51,14 +51,14 @@ def _limit_cores(nprocs: int | None) -> None:
 
 def _train(arguments: Namespace) -> str:
     from adflow.models.recipe import load_recipe
-    from adflow.training.train import Job, plan_study, train_study
+    from adflow.training.train import Job, plan_experiment, train_experiment
 
     changes = dict(arguments.set) | _cohort_changes(arguments)
     if arguments.target:
         changes |= {"cohort.classes": ()}
     if arguments.classes:
         changes["cohort.classes"] = arguments.classes
-    study = plan_study(
+    experiment = plan_experiment(
         arguments.derivatives,
         arguments.model_dir,
         load_recipe(arguments.recipe, changes),
@@ -70,7 +70,7 @@ def _train(arguments: Namespace) -> str:
         weights=arguments.weights,
     )
     if arguments.dry_run:
-        return _still_to_train(study, arguments)
+        return _still_to_train(experiment, arguments)
     job = Job(
         arguments.trial,
         arguments.fold,
@@ -79,26 +79,27 @@ def _train(arguments: Namespace) -> str:
         arguments.cache_dir,
         arguments.weights,
     )
+    complete = train_experiment(experiment, job)
     return (
-        f"Complete trials in {arguments.model_dir}: {len(train_study(study, job))} of {len(study.trials)}. "
-        f"The splits name people, so they are kept beside that folder, in {study.private.name}."
+        f"Complete trials in {arguments.model_dir}: {len(complete)} of {len(experiment.trials)}. "
+        f"The splits name people, so they are kept beside that folder, in {experiment.private.name}."
     )
 
 
-def _still_to_train(study: "Study", arguments: Namespace) -> str:
+def _still_to_train(experiment: "Experiment", arguments: Namespace) -> str:
     """A line for each network, as the options that select it. workflows/slurm.sh reads them."""
     from adflow.models.folder import DESCRIPTION
 
-    study.check_folder()
+    experiment.check_folder()
     lines = [
         f"--trial {trial.number} --fold {fold} --network {network}"
-        for trial in study.trials
+        for trial in experiment.trials
         if trial.number in (arguments.trial or [trial.number])
-        and not (study.model_folder(trial) / DESCRIPTION).exists()
-        for network, fold in study.networks()
+        and not (experiment.model_folder(trial) / DESCRIPTION).exists()
+        for network, fold in experiment.networks()
         if fold in (arguments.fold or [fold])
         and network in (arguments.network or [network])
-        and not study.is_trained(trial, network, fold)
+        and not experiment.is_trained(trial, network, fold)
     ]
     return "\n".join([f"Networks still to train: {len(lines)}", *lines])
 

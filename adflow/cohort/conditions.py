@@ -3,7 +3,7 @@
 import operator
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from adflow.cohort.columns import column_key
 from adflow.cohort.tables import PREFIXES, Row
@@ -17,13 +17,24 @@ _SPELLINGS = {
     **dict.fromkeys(("ad", "dementia", "mci to dementia", "nl to dementia"), "AD"),
 }
 """ADNI's diagnoses."""
-_DIAGNOSIS = re.compile(r"diag|(^|_)dx|group|status|label|class")
+_DIAGNOSIS = re.compile(r"diag|(^|_)dx|group|status|label|class|condition")
 _SITE = re.compile(
     r"(.*_)?(site|cent(er|re)|scanner|manufacturer|vendor|batch|hospital|clinic|cohort|study|protocol|coil)"
     r"_?(id|code|name|model|serial|number|num|no|nr)?|field_strength"
 )
 _PREFIXES = PREFIXES | {"scan": "sub-"}
-_CONTROLS = ("cn", "hc", "nc", "control", "controls", "healthy", "normal", "nondemented", "non-demented")
+_CONTROLS = (
+    "cn",
+    "nl",
+    "hc",
+    "nc",
+    "control",
+    "controls",
+    "healthy",
+    "normal",
+    "nondemented",
+    "non-demented",
+)
 """Labels, in lower case, of the group that the others are compared with."""
 
 
@@ -75,14 +86,7 @@ class Condition:
             return cell == prefix + option.removeprefix(prefix)
         if self.column == "sex":
             return cell == parse_sex(option, {})
-        # The column has no name in a comparison that merges labels.
-        is_label = not self.column or is_diagnosis(self.column)
-        return _spelt_as(cell, option) if is_label else same_value(cell, option)
-
-
-def is_diagnosis(column: str) -> bool:
-    """Whether ADNI's spellings apply to a column. The site or country ``NL`` is not ``CN``."""
-    return bool(_DIAGNOSIS.search(column))
+        return _spelt_as(cell, option, self.column)
 
 
 def is_site(column: str) -> bool:
@@ -103,24 +107,31 @@ def controls_first(labels: Iterable[str], then: Sequence[str] = ()) -> list[str]
     return sorted(set(labels), key=place)
 
 
-def class_of(label: str, merge: Mapping[str, Sequence[str]], classes: Sequence[str]) -> str:
-    """The label after merging, spelt as in ``classes`` if it is one of them."""
-    merged = [name for name, members in merge.items() if any(_is_member(label, m) for m in members)]
+def class_of(
+    label: str, merge: Mapping[str, Sequence[str]], classes: Sequence[str], column: str = "diagnosis"
+) -> str:
+    """A label of ``column`` after merging, spelt as in ``classes`` if it is one of them."""
+    merged = [name for name, members in merge.items() if any(_is_member(label, m, column) for m in members)]
     if len(merged) > 1:
         raise DatasetError(f"The label '{label}' is merged into both {merged[0]} and {merged[1]}.")
-    standard = _SPELLINGS.get(label.casefold(), label)
+    standard = _standard(label, column)
     for candidate in merged or (label, standard):
         if known := next((name for name in classes if same_value(name, candidate)), None):
             return known
     return merged[0] if merged else standard
 
 
-def _is_member(label: str, member: str) -> bool:
+def _is_member(label: str, member: str, column: str) -> bool:
     """A member is a label, or a comparison such as ``>= 50``."""
     if member.lstrip().startswith(("<", ">", "=", "!")):
-        return Condition.parse(member).holds(label)
-    return _spelt_as(label, member)
+        return replace(Condition.parse(member), column=column).holds(label)
+    return _spelt_as(label, member, column)
 
 
-def _spelt_as(label: str, name: str) -> bool:
-    return same_value(label, name) or same_value(_SPELLINGS.get(label.casefold(), label), name)
+def _spelt_as(label: str, name: str, column: str) -> bool:
+    return same_value(label, name) or same_value(_standard(label, column), name)
+
+
+def _standard(label: str, column: str) -> str:
+    """ADNI's spellings belong to the diagnosis alone: the site or country ``NL`` is not ``CN``."""
+    return _SPELLINGS.get(label.casefold(), label) if _DIAGNOSIS.search(column) else label

@@ -36,7 +36,8 @@ from adflow.models.recipe import Section, change_recipe
 from adflow.models.source import Source
 from adflow.models.trained import VOTE, load_model
 from adflow.stats.characteristics import USUAL_COLUMNS, characteristic_rows
-from adflow.training.cohort import Cohort, build_cohort, first_scans
+from adflow.study.selection import first_scans
+from adflow.training.cohort import Cohort, build_cohort
 
 log = logging.getLogger(__name__)
 
@@ -121,7 +122,9 @@ def _cohort(source: Source, info: ModelInfo, options: Options) -> Cohort:
         changes["split.group_by"] = None
     recipe = change_recipe(info.recipe, changes)
     columns = [column_key(column) for column in (*options.by, *options.describe)]
-    cohort = build_cohort(source, options.labels, recipe, fixed_classes=True, columns=columns)
+    cohort = build_cohort(
+        source, options.labels, recipe, fixed_classes=True, columns=columns, excluded=info.excluded
+    )
     if warning := info.warning(read_provenance(source.root, cohort.members[0].scan)):
         log.warning("%s: %s", info.name, warning)
     return cohort

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from adflow.cohort.columns import column_key
+from adflow.cohort.values import value_key
 from adflow.errors import ModelError
 from adflow.models.folder import BASELINES, ModelInfo, read_arrays
 from adflow.models.inputs import InputError, input_shape
@@ -14,7 +16,7 @@ from adflow.models.predict import each_scan, model_input
 from adflow.models.saliency import saliency_maps
 from adflow.models.source import Source
 from adflow.models.trained import Trained
-from adflow.training.baselines import NEEDS, apply_baseline, baseline_features, feature_counts
+from adflow.training.baselines import NEEDS, Features, apply_baseline
 from adflow.training.cohort import Cohort, Member
 
 TEST, VALIDATION = "test", "validation"
@@ -43,7 +45,12 @@ def score_trial(
     )
     if known := [member.scan.name for member in cohort.members if member.person in trained]:
         scores.left_out[info.trial, "trained on this person"] = known
-    members = [member for member in cohort.members if member.person not in trained]
+    newcomers = _newcomers(info, source, cohort)
+    if added := [member.scan.name for member in cohort.members if member.person in newcomers]:
+        scores.left_out[info.trial, f"from a {info.recipe.split.group_by} that the model learned from"] = (
+            added
+        )
+    members = [member for member in cohort.members if member.person not in trained | newcomers]
 
     def score(member: Member) -> tuple[dict[str, dict[str, Any]], dict[str, np.ndarray]] | str:
         """Each method's answer and each network's saliency, or why there are none."""
@@ -52,7 +59,7 @@ def score_trial(
             raw = model.probabilities(volume, covariates)
         except InputError as error:
             return error.status
-        features = baseline_features(source.root, member, volume, info.scanners, info.regions)
+        features = Features.of_model(info).read(member, volume)
         outputs = {name: apply_baseline(weights, features[name]) for name, weights in baselines.items()}
         known = {name: outputs[name] for name in NEEDS if np.isfinite(outputs.get(name, np.nan)).all()}
         answers = _answers(model, raw, known, member.years)
@@ -85,6 +92,20 @@ def score_trial(
             scores.saliency[network, info.target or member.label] += values
 
 
+def _newcomers(info: ModelInfo, source: Source, cohort: Cohort) -> set[str]:
+    """If a model holds out whole sites: the people who joined one of its own sites after it was trained."""
+    if not info.recipe.split.group_by or source.dataset != info.dataset:
+        return set()
+    column, sites = column_key(info.recipe.split.group_by), defaultdict(set)
+    for row in cohort.all_rows:
+        if (cell := row.cells.get(column)) and source.in_training(info, row.scan) == "yes":
+            sites[row.scan.participant_id].add(value_key(cell))
+    # Only one site of somebody who moved was used, and the model does not record which.
+    seen = {site for own in sites.values() if len(own) == 1 for site in own}
+    new = [member for member in cohort.members if source.in_training(info, member.scan) != "yes"]
+    return {member.person for member in new if value_key(str(member.cells[column])) in seen}
+
+
 def _answers(
     model: Trained, members: np.ndarray, baselines: dict[str, np.ndarray], years: int | None
 ) -> dict[str, dict[str, Any]]:
@@ -103,7 +124,7 @@ def _answers(
 
 def _load_baselines(folder: Path, info: ModelInfo) -> dict[str, np.ndarray]:
     baselines = read_arrays(folder / BASELINES)
-    sizes = feature_counts(input_shape(info.recipe.input), info.scanners, info.regions)
+    sizes = Features.of_model(info).counts(input_shape(info.recipe.input))
     for name, weights in baselines.items():
         shape = (info.recipe.split.folds, len(info.outputs), sizes.get(name, 0) + 1)
         if (info.classes and name not in info.decisions) or weights.shape != shape:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated, Self
 
 import numpy as np
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, PositiveFloat, model_validator
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
@@ -104,12 +104,16 @@ class ModelInfo(Section):
     """The columns of the scanner baseline."""
     regions: tuple[str, ...] = ()
     """Those whose volumes the volume baseline reads."""
+    thickness: dict[str, PositiveFloat] = Field(default_factory=dict)
+    """The measures of thickness that it reads too, each with its mean, for a scan that has none."""
     recipe: Recipe
     weights: dict[str, str]
     """The SHA-256 of each weights file."""
     trained_on: tuple[str, ...]
     validated_on: tuple[str, ...]
     """Keys (see ``Source.person_key``) of those who changed the weights, and of those who only validated."""
+    excluded: tuple[str, ...] = ()
+    """Keys of the people and scans that were left out by name, which the recipe here does not show."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -19,7 +19,7 @@ from adflow.bids.predictions import DIGEST, replace_saliency
 from adflow.bids.private import check_private_folder, make_private_folder
 from adflow.bids.provenance import read_provenance
 from adflow.bids.results import method_cells
-from adflow.cohort.labels import ADULT, Labels, demographics, publishable_age
+from adflow.cohort.labels import ADULT, publishable_age
 from adflow.errors import DatasetError
 from adflow.imaging.sampling import full_precision
 from adflow.imaging.threads import on_each_core
@@ -28,6 +28,7 @@ from adflow.models.inputs import InputError, encode_covariates, input_shape, pre
 from adflow.models.saliency import saliency_suffixes, write_saliency
 from adflow.models.source import Source, learned_from
 from adflow.models.trained import VOTE, Trained, cached_model, load_model
+from adflow.study.table import ScanRow, Study
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -184,27 +185,27 @@ def predict_dataset(
     private_dir: Path | None = None,
 ) -> list[dict[str, Any]]:
     """A row for each scan under ``root`` and each model."""
-    source, folders = Source.open(root).with_raw(labels), [resolve_model(model) for model in models]
+    source, folders = Source.open(root), [resolve_model(model) for model in models]
     infos = check_models(folders, source.engine, network_code)
     scans = sorted({scan for info in infos for scan in source.scans(info.recipe.input)})
-    outdated = source.outdated(scans)
-    for scan, cause in outdated.items():
-        log.warning("%s is left out: %s.", scan.name, cause)
-    scans = [scan for scan in scans if scan not in outdated]
-    table = Labels(labels or root, scans, source.raw or root)
-    for line in table.notices() if labels or any(info.covariates for info in infos) else ():
-        log.info(line)
-    people = {scan: demographics(table.row(scan)) for scan in scans}
+    study = Study.of_derivatives(root, scans, labels)
+    for outdated in (row for row in study.rows if row.is_outdated):
+        log.warning("%s is left out: %s.", outdated.scan.name, outdated.result.reasons)
+    current = [row for row in study.rows if not row.is_outdated]
+    if labels or any(info.covariates for info in infos):
+        for line in study.sound_labels().notices():
+            log.info("%s", line)
     maps_in = {info.name: _saliency_folder(source, info, private_dir) for info in infos if saliency}
 
-    def classify(model: Trained, scan: Scan) -> dict[str, Any]:
-        row = _published_row(source, scan, model, *people[scan], maps_in.get(model.info.name))
+    def classify(model: Trained, known: ScanRow) -> dict[str, Any]:
+        scan = known.scan
+        row = _published_row(source, scan, model, known.age, known.sex, maps_in.get(model.info.name))
         return scan.columns | row | method_cells(read_provenance(root, scan))
 
     rows: list[dict[str, Any]] = []
     for folder in folders:
         model = load_model(folder, device, network_code)
-        rows += each_scan(model, partial(classify, model), scans, model.info.name)
+        rows += each_scan(model, partial(classify, model), current, model.info.name)
     warnings = dict.fromkeys((row["model"], row["warning"]) for row in rows if row["warning"])
     for model_name, warning in warnings:
         log.warning("%s: %s", model_name, warning)

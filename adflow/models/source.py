@@ -5,14 +5,12 @@ import hashlib
 import logging
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from adflow.bids.derivatives import error_note
 from adflow.bids.description import read_description
-from adflow.bids.inputs import find_raw_dataset
 from adflow.bids.names import MNI, QC, Scan, scans_with
-from adflow.bids.results import why_outdated
 from adflow.bids.tsv import read_tsv
 from adflow.cohort import adni
 from adflow.engines.registry import ENGINES
@@ -20,6 +18,7 @@ from adflow.errors import DatasetError
 from adflow.models.folder import ModelInfo
 from adflow.models.recipe import InputSpec
 from adflow.study.ratings import rated_verdict, read_result
+from adflow.study.table import ScanRow
 
 log = logging.getLogger(__name__)
 
@@ -36,8 +35,6 @@ class Source:
     dataset: str
     """The name of the raw dataset, which stays the same when it is processed again."""
     engine: str | None
-    raw: Path | None = None
-    """The raw dataset, if it is at hand."""
 
     @classmethod
     def open(cls, root: Path) -> "Source":
@@ -47,15 +44,6 @@ class Source:
                 f"'{root.name}' is not a folder of derivatives: it has no valid dataset_description.json."
             )
         return cls(root, description.source or description.name or "", description.engine)
-
-    def with_raw(self, labels: Path | None) -> "Source":
-        """The same, with the raw dataset if ``labels`` is that, or if the derivatives link to it."""
-        return replace(self, raw=find_raw_dataset(self.root, labels))
-
-    def outdated(self, scans: Iterable[Scan]) -> dict[Scan, str]:
-        """The scans whose raw file has been replaced or removed, with the cause."""
-        causes = {scan: why_outdated(self.root, scan, self.raw) for scan in scans if self.raw}
-        return {scan: cause for scan, cause in causes.items() if cause}
 
     def suffixes(self, spec: InputSpec) -> list[str]:
         return input_suffixes(spec, self.engine)
@@ -95,6 +83,16 @@ class Source:
         except (UnicodeDecodeError, csv.Error):
             return True
         return verdicts not in (["pass"], ["warn"]) or error_note(self.root, scan).exists()
+
+    def why_unusable(self, row: ScanRow, spec: InputSpec) -> str | None:
+        if row.is_outdated:
+            return row.result.reasons
+        if self.failed_qc(row.scan):
+            return "failed QC"
+        return None if all(file.exists() for file in self.files(row.scan, spec)) else "input file is missing"
+
+    def scan_key(self, scan: Scan) -> str:
+        return _key(self.dataset, scan.name)
 
     def person_key(self, scan: Scan) -> str:
         """Recognises a person without listing labels. Whoever knows the dataset's name can reverse it."""

@@ -61,7 +61,8 @@ def check_question(study: Study, question: Question) -> None:
     wanted = sorted({*question.columns} - question.model.optional - measured)
     study.check_columns(wanted, "Another table can be named with --labels.")
     study.check_conditions(question.conditions)
-    if question.model.of_change and _TIME in study.sound_labels().columns:
+    is_told_apart = _TIME in question.columns  # as I(years) or C(years) does
+    if question.model.of_change and _TIME in study.sound_labels().columns and not is_told_apart:
         raise DatasetError(
             f"In a formula, {_TIME} is the time since a person's first scan, but the tables have a column of "
             f"that name too. Write I({_TIME}) for the column, or rename it to compare rates of change."

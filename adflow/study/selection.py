@@ -7,6 +7,7 @@ from typing import Generic, Protocol, TypeVar
 
 from adflow.bids.names import Scan, counted
 from adflow.cohort.conditions import Condition
+from adflow.cohort.labels import ADULT, demographics
 from adflow.cohort.tables import Row
 
 
@@ -55,9 +56,17 @@ class Selected(Generic[Item]):
             lambda row: next((otherwise.format(c) for c in columns if row.cells.get(c) is None), None)
         )
 
+    def adults(self) -> "Selected[Item]":
+        """Somebody of unknown age stays."""
+        return self.keep(lambda row: (demographics(row.cells)[0] or ADULT) >= ADULT, f"under {ADULT}")
+
     def one_scan_each(self) -> "Selected[Item]":
         first = {row.scan for row in first_scans(self.rows)}
         return self.keep(lambda row: row.scan in first, "later scan of a person")
+
+    def noting(self, reason: str, names: Sequence[str]) -> "Selected[Item]":
+        """Account for more that was left out, such as rows of a table that have no scan."""
+        return Selected(self.rows, {**self.left_out, reason: list(names)}) if names else self
 
     def map(self, change: Callable[[Item], Other]) -> "Selected[Other]":
         return Selected([change(row) for row in self.rows], self.left_out)

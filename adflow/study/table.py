@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from adflow.bids.derivatives import published_scanner
-from adflow.bids.inputs import raw_source
+from adflow.bids.inputs import find_raw_dataset, raw_source
 from adflow.bids.names import SCAN_COLUMNS, Scan, counted
 from adflow.bids.raw import SCANNER_COLUMNS
-from adflow.bids.results import Result
+from adflow.bids.results import REMOVED, REPLACED, Result
 from adflow.cohort.conditions import Condition
-from adflow.cohort.labels import ADULT, Labels, demographics, publishable_age
+from adflow.cohort.labels import Labels, demographics, publishable_age
 from adflow.cohort.tables import Row
 from adflow.errors import DatasetError
 from adflow.study.atlases import atlas_measures, read_atlases
@@ -34,10 +34,17 @@ class ScanRow:
     """The fields of its sidecar, by their columns."""
     cells: Row
     """As text: its labels, its scanner's fields and its names."""
+    visit: int | None
+    """Its place among the person's visits, from 0. None if the tables were not read for it."""
 
     @property
     def scan(self) -> Scan:
         return self.result.scan
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether its raw file was replaced or removed after it was processed."""
+        return self.result.reasons in (REPLACED, REMOVED)
 
     @property
     def age(self) -> float | None:
@@ -51,10 +58,6 @@ class ScanRow:
     @property
     def sex(self) -> str | None:
         return demographics(self.cells)[1]
-
-    @property
-    def is_child(self) -> bool:
-        return self.age is not None and self.age < ADULT
 
 
 def why_unusable(row: ScanRow) -> str | None:
@@ -85,16 +88,30 @@ class Study:
         cls, out_dir: Path, scans: Iterable[Scan], raw: Path | None = None, labels: Path | None = None
     ) -> "Study":
         """Read the scans' results and the tables. Only a fault in ``labels`` raises an error here."""
-        scans, table, fault = sorted(scans), None, None
+        results = [_read_result(out_dir, scan, raw) for scan in sorted(scans)]
+        # A session that was renamed must not count as a second visit.
+        present = {result.scan for result in results if result.reasons != REMOVED}
+        table, fault = None, None
         try:
-            table = Labels(labels or raw or out_dir, scans, raw or out_dir)
-            scans.sort(key=lambda scan: (scan.participant_id, table.visit_number(scan)))
+            table = Labels(labels or raw or out_dir, sorted(present), raw or out_dir)
         except DatasetError as error:
             if labels:
                 raise
             fault = error
-        rows = [_read_row(out_dir, raw, table, scan) for scan in scans]
+        rows = [_row(out_dir, result, table if result.scan in present else None) for result in results]
+        rows.sort(key=lambda row: (row.scan.participant_id, row.visit or 0))
         return cls(out_dir, raw, rows, table, labels is not None, fault)
+
+    @classmethod
+    def of_derivatives(cls, root: Path, scans: Iterable[Scan], labels: Path | None = None) -> "Study":
+        """For a command that is not told the raw dataset, which ``labels`` may be, or ``root`` link to."""
+        has_own_table = (root / "participants.tsv").exists()
+        raw = find_raw_dataset(root, labels)
+        study = cls.open(root, scans, raw, labels or (root if has_own_table else None))
+        study.sound_labels()
+        for notice in study.rating_notices():
+            log.warning("%s", notice)
+        return study
 
     def with_results(self, results: Iterable[Result]) -> "Study":
         """The same study, in which these results replace those of their scans."""
@@ -111,7 +128,7 @@ class Study:
                 cells[column] = table.row(row.scan, column).get(column)
             return replace(row, cells=scan_cells(row.scan, row.scanner, cells))
 
-        return replace(self, rows=[revised(row) for row in self.rows])
+        return replace(self, rows=[row if row.visit is None else revised(row) for row in self.rows])
 
     @property
     def results(self) -> list[Result]:
@@ -178,11 +195,17 @@ class Study:
         yield from (f"{result.scan.name}: {result.rating_notice}." for result in unused[:_MOST_LISTED])
 
 
-def _read_row(out_dir: Path, raw: Path | None, table: Labels | None, scan: Scan) -> ScanRow:
-    result, scanner = read_result(out_dir, scan, raw), published_scanner(out_dir, scan)
-    if result.processed and not result.images_withheld:
-        result = replace(result, atlases=read_atlases(out_dir, scan))
-    return ScanRow(result, scanner, scan_cells(scan, scanner, table.row(scan) if table else {}))
+def _read_result(out_dir: Path, scan: Scan, raw: Path | None) -> Result:
+    result = read_result(out_dir, scan, raw)
+    has_images = result.processed and not result.images_withheld
+    return replace(result, atlases=read_atlases(out_dir, scan)) if has_images else result
+
+
+def _row(out_dir: Path, result: Result, table: Labels | None) -> ScanRow:
+    scan, scanner = result.scan, published_scanner(out_dir, result.scan)
+    if table is None:
+        return ScanRow(result, scanner, scan_cells(scan, scanner, {}), None)
+    return ScanRow(result, scanner, scan_cells(scan, scanner, table.row(scan)), table.visit_number(scan))
 
 
 def scan_cells(scan: Scan, scanner: Mapping[str, Any], labels: Row) -> Row:

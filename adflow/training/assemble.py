@@ -20,77 +20,80 @@ from adflow.models.recipe import Recipe, change_recipe
 from adflow.models.source import adni_key
 from adflow.models.trained import load_networks
 from adflow.stats.inference import class_auc, errors, interval_columns
+from adflow.study.selection import first_scans
 from adflow.training.baselines import (
     NEEDS,
     VOLUMES,
-    baseline_features,
-    baseline_regions,
+    Features,
     feature_sets,
     fit_baseline,
-    scanner_traits,
     stack_features,
 )
 from adflow.training.by_age import FEWEST, HeldOut, age_errors, cross_fitted, fit_adjustment
 from adflow.training.cache import Example
 from adflow.training.calibration import fit_decision
-from adflow.training.cohort import Member, first_scans
+from adflow.training.cohort import Member
+from adflow.training.experiment import Experiment
 from adflow.training.held_out import aged_people, constant_networks, network_scores
 from adflow.training.schedule import validation_steers
 from adflow.training.splits import Trial
-from adflow.training.study import Study
 
 log = logging.getLogger(__name__)
 
 
-def assemble_model(study: Study, trial: Trial, examples: Sequence[Example], device: str) -> None:
+def assemble_model(experiment: Experiment, trial: Trial, examples: Sequence[Example], device: str) -> None:
     """Write the rest of the model folder, ``model.json`` last. The test set plays no part."""
-    folder = study.model_folder(trial)
-    others = _outside_test_groups(study, trial, examples[len(study.cohort.members) :])
-    examples = [e for e in examples[: len(study.cohort.members)] if e.member.person not in trial.test]
+    folder = experiment.model_folder(trial)
+    others = _outside_test_groups(experiment, trial, examples[len(experiment.cohort.members) :])
+    examples = [e for e in examples[: len(experiment.cohort.members)] if e.member.person not in trial.test]
     members = [example.member for example in examples]
     people = first_scans(members)
-    scanners = sorted({trait for member in members for trait in scanner_traits(member)})
-    _write_history(study, trial)
-    networks = network_scores(study, trial, members)
-    held_out = networks | _fit_baselines(study, trial, examples, scanners)
-    targets = study.cohort.targets(members)
+    features = Features.for_training(members)
+    _write_history(experiment, trial)
+    networks = network_scores(experiment, trial, members)
+    held_out = networks | _fit_baselines(experiment, trial, examples, features)
+    targets = experiment.cohort.targets(members)
     once = np.isin([member.scan.name for member in members], [person.scan.name for person in people])
     decisions: dict[str, Decision] = {}
     performance = []
     for method, probabilities in held_out.items():
         rows = once & np.isfinite(probabilities).all(1)
-        if study.cohort.classes:
-            decisions[method] = fit_decision(probabilities[rows], targets[rows], study.recipe.threshold)
-        performance.append(_score(study, method, probabilities[rows], targets[rows]))
-    before = study.start.info if study.start else None
+        if experiment.cohort.classes:
+            decisions[method] = fit_decision(probabilities[rows], targets[rows], experiment.recipe.threshold)
+        performance.append(_score(experiment, method, probabilities[rows], targets[rows]))
+    before = experiment.start.info if experiment.start else None
     ages = [m.age for m in members if m.age is not None] + list((before and before.age_range) or ())
-    counts = {name: sum(person.label == name for person in people) for name in study.cohort.classes}
+    counts = {name: sum(person.label == name for person in people) for name in experiment.cohort.classes}
     info = ModelInfo(
         format_version=layout.FORMAT_VERSION,
         adflow_version=__version__,
-        name=study.name,
+        name=experiment.name,
         trial=trial.number,
-        classes=study.cohort.classes,
-        engine=study.source.engine,
-        method_revision=study.cohort.method_revision,
-        dataset=study.source.dataset,
-        earlier_datasets=tuple(d for d in (before.datasets if before else ()) if d != study.source.dataset),
-        people=counts or {study.recipe.cohort.label_column: len(people)},
+        classes=experiment.cohort.classes,
+        engine=experiment.source.engine,
+        method_revision=experiment.cohort.method_revision,
+        dataset=experiment.source.dataset,
+        earlier_datasets=tuple(
+            d for d in (before.datasets if before else ()) if d != experiment.source.dataset
+        ),
+        people=counts or {experiment.recipe.cohort.label_column: len(people)},
         age_range=(min(ages), max(ages)) if ages else None,
-        youngest_patient=_youngest_patient(study, members),
+        youngest_patient=_youngest_patient(experiment, members),
         decisions=decisions,
         performance=tuple(performance),
-        constant_networks=tuple(constant_networks(study, trial)),
-        scanners=tuple(scanners),
-        regions=baseline_regions() if VOLUMES in held_out else (),
-        recipe=_shareable_recipe(study),
-        weights={name: file_digest(folder / name) for name in layout.weights_names(study.recipe)},
-        trained_on=tuple(sorted(_keys(study, trial.trained) | (before.seen if before else set()))),
-        validated_on=tuple(sorted(_keys(study, trial.validated - trial.trained))),
+        constant_networks=tuple(constant_networks(experiment, trial)),
+        scanners=tuple(features.scanners),
+        regions=tuple(features.regions) if VOLUMES in held_out else (),
+        thickness=dict(features.thickness) if VOLUMES in held_out else {},
+        recipe=_shareable_recipe(experiment),
+        weights={name: file_digest(folder / name) for name in layout.weights_names(experiment.recipe)},
+        trained_on=tuple(sorted(_keys(experiment, trial.trained) | (before.seen if before else set()))),
+        validated_on=tuple(sorted(_keys(experiment, trial.validated - trial.trained))),
+        excluded=tuple(sorted(experiment.cohort.excluded)),
     )
-    if study.recipe.age.adjust:
-        held = aged_people(study, trial, load_networks(folder, info, device, study.code), others)
-        info = _adjusted_for_age(study, info, held, {example.member.person for example in others})
+    if experiment.recipe.age.adjust:
+        held = aged_people(experiment, trial, load_networks(folder, info, device, experiment.code), others)
+        info = _adjusted_for_age(experiment, info, held, {example.member.person for example in others})
     write_text(folder / layout.CARD, model_card(info))
     write_json(folder / layout.DESCRIPTION, info.model_dump(mode="json"))
     if flaw := info.warning(None):
@@ -100,44 +103,55 @@ def assemble_model(study: Study, trial: Trial, examples: Sequence[Example], devi
     log.info("Trial %d is complete. %s on %s: %.3f.", trial.number, measure, score.data, value)
 
 
-def _youngest_patient(study: Study, members: Sequence[Member]) -> float | None:
+def _youngest_patient(experiment: Experiment, members: Sequence[Member]) -> float | None:
     """Where no class is named like controls, as with stable and converted patients, everyone counts."""
     ages = [m.age for m in members if m.age is not None and not is_control(m.label)]
-    if study.start and study.start.info.classes == study.cohort.classes:
-        ages += filter(None, [study.start.info.youngest_patient])
-    return min(ages, default=None) if study.cohort.classes else None
+    if experiment.start and experiment.start.info.classes == experiment.cohort.classes:
+        ages += filter(None, [experiment.start.info.youngest_patient])
+    return min(ages, default=None) if experiment.cohort.classes else None
 
 
-def _outside_test_groups(study: Study, trial: Trial, others: Sequence[Example]) -> Sequence[Example]:
+def _outside_test_groups(
+    experiment: Experiment, trial: Trial, others: Sequence[Example]
+) -> Sequence[Example]:
     """Those of the healthy people of other ages who are known not to be from a held-out site."""
-    if not (trial.test and study.recipe.split.group_by):
+    if not (trial.test and experiment.recipe.split.group_by):
         return others
-    column = column_key(study.recipe.split.group_by)
-    tested = {value_key(str(m.cells[column])) for m in study.cohort.members if m.person in trial.test}
+    column = column_key(experiment.recipe.split.group_by)
+    tested = {value_key(str(m.cells[column])) for m in experiment.cohort.members if m.person in trial.test}
     return [e for e in others if (cell := e.member.cells.get(column)) and value_key(cell) not in tested]
 
 
-def _keys(study: Study, people: Collection[str]) -> set[str]:
+def _keys(experiment: Experiment, people: Collection[str]) -> set[str]:
     """These people's keys, and those by which people of ADNI are known in other datasets."""
-    return {*people, *filter(None, (adni_key(m.scan) for m in study.cohort.everyone if m.person in people))}
+    return {
+        *people,
+        *filter(None, (adni_key(m.scan) for m in experiment.cohort.everyone if m.person in people)),
+    }
 
 
-def _score(study: Study, method: str, probabilities: np.ndarray, targets: np.ndarray) -> Score | ErrorScore:
+def _score(
+    experiment: Experiment, method: str, probabilities: np.ndarray, targets: np.ndarray
+) -> Score | ErrorScore:
     """From a scan a person."""
-    if not study.cohort.classes:
+    if not experiment.cohort.classes:
         measures = interval_columns(errors(probabilities[:, 0], targets, np.arange(len(targets))))
         known = {name: np.nan_to_num(v) for name, v in measures.items() if name in ErrorScore.model_fields}
-        return ErrorScore(method=method, data=_data_name(study), people=len(targets), **known)
+        return ErrorScore(method=method, data=_data_name(experiment), people=len(targets), **known)
     area, low, high = np.nan_to_num(class_auc(probabilities, targets, np.arange(len(targets))).interval)
-    data = _data_name(study)
+    data = _data_name(experiment)
     return Score(method=method, data=data, people=len(targets), auc=area, auc_low=low, auc_high=high or 1)
 
 
 def _adjusted_for_age(
-    study: Study, info: ModelInfo, held_out: Mapping[str, HeldOut], others: Collection[str]
+    experiment: Experiment, info: ModelInfo, held_out: Mapping[str, HeldOut], others: Collection[str]
 ) -> ModelInfo:
     """The model with an adjustment for each of its networks, and with the scores that these give."""
-    control, threshold, people = study.recipe.cohort.control, study.recipe.threshold, held_out[MODEL]
+    control, threshold, people = (
+        experiment.recipe.cohort.control,
+        experiment.recipe.threshold,
+        held_out[MODEL],
+    )
     if np.bincount(people.targets[people.in_cohort], minlength=len(info.classes)).min() < FEWEST:
         log.warning(
             "Not adjusted for age: that needs %d validation people with an age in each class.", FEWEST
@@ -146,59 +160,64 @@ def _adjusted_for_age(
     scores = {score.method: score for score in info.performance}
     for method, own in held_out.items():
         calibrated = cross_fitted(own, control, threshold)[0]
-        scores[method] = _score(study, method, calibrated[own.in_cohort], own.targets[own.in_cohort])
+        scores[method] = _score(experiment, method, calibrated[own.in_cohort], own.targets[own.in_cohort])
     changes = {
         "age_adjustments": {name: fit_adjustment(own, control, threshold) for name, own in held_out.items()},
         "age_errors": age_errors(people, control, threshold, info.least_age or 0),
         "performance": tuple(scores.values()),
-        "validated_on": tuple(sorted({*info.validated_on, *_keys(study, others)})),
+        "validated_on": tuple(sorted({*info.validated_on, *_keys(experiment, others)})),
     }
     return info.model_copy(update=changes)
 
 
-def _shareable_recipe(study: Study) -> Recipe:
+def _shareable_recipe(experiment: Experiment) -> Recipe:
     """The recipe without conditions that name people: the folder is shared, and used on other datasets."""
-    recipe, private = study.recipe, study.cohort.private_rules
+    recipe, private = experiment.recipe, experiment.cohort.private_rules
     rules = {"cohort.select": recipe.cohort.select, "training.emphasize": recipe.training.emphasize}
     return change_recipe(
         recipe, {key: [r for r in texts if r not in private] for key, texts in rules.items()}
     )
 
 
-def _write_history(study: Study, trial: Trial) -> None:
+def _write_history(experiment: Experiment, trial: Trial) -> None:
     rows = [
         {"network": architecture, "fold": fold} | row
-        for architecture, fold in study.networks()
-        if not study.is_inner(fold)
-        for row in read_json(study.record(trial, architecture, fold))["history"]
+        for architecture, fold in experiment.networks()
+        if not experiment.is_inner(fold)
+        for row in read_json(experiment.record(trial, architecture, fold))["history"]
     ]
-    write_tsv(study.model_folder(trial) / layout.HISTORY, rows)
+    write_tsv(experiment.model_folder(trial) / layout.HISTORY, rows)
 
 
 def _fit_baselines(
-    study: Study, trial: Trial, examples: Sequence[Example], scanners: Sequence[str]
+    experiment: Experiment, trial: Trial, examples: Sequence[Example], features: Features
 ) -> dict[str, np.ndarray]:
     """Save the baselines' weights, and return their probabilities as :func:`network_scores` does."""
-    root, column = study.source.root, column_key(study.recipe.cohort.label_column)
-    rows = [
-        baseline_features(root, e.member, e.read().unpack(), scanners, baseline_regions()) for e in examples
-    ]
+    column = column_key(experiment.recipe.cohort.label_column)
+    rows = [features.read(example.member, example.read().unpack()) for example in examples]
     targets, persons = np.array([e.target for e in examples]), [e.member.person for e in examples]
     fits = {
         name: fit_baseline(
-            name, values, feature_sets(name, values, column, targets), targets, persons, trial.folds
+            name,
+            values,
+            feature_sets(name, values, features.names, column, targets),
+            targets,
+            persons,
+            trial.folds,
         )
         for name, values in stack_features(rows).items()
     }
     for name in (name for name, fit in fits.items() if not fit):
         log.info("There is no %s: it needs %s.", name, NEEDS[name])
-    with atomic(study.model_folder(trial) / layout.BASELINES) as partial:
+    with atomic(experiment.model_folder(trial) / layout.BASELINES) as partial:
         partial.write_bytes(save({name: fit[0] for name, fit in fits.items() if fit}))
     return {name: fit[1] for name, fit in fits.items() if fit}
 
 
-def _data_name(study: Study) -> str:
-    name = "validation people" if study.recipe.split.folds == 1 else "held-out folds"
+def _data_name(experiment: Experiment) -> str:
+    name = "validation people" if experiment.recipe.split.folds == 1 else "held-out folds"
     return (
-        f"{name} (optimistic: they influenced training)" if validation_steers(study.recipe.training) else name
+        f"{name} (optimistic: they influenced training)"
+        if validation_steers(experiment.recipe.training)
+        else name
     )

@@ -8,8 +8,7 @@ import math
 import re
 import warnings
 from collections.abc import Mapping, Sequence
-from functools import cache
-from pathlib import Path
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import softmax
@@ -20,9 +19,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from adflow.bids.raw import SCANNER_COLUMNS
-from adflow.bids.results import ICV, TISSUE_VOLUMES, read_stored_result
-from adflow.imaging.template import MEDIAL_TEMPORAL, region_names
+from adflow.bids.results import TISSUE_VOLUMES
+from adflow.data.regions import REGIONS
+from adflow.errors import ModelError
+from adflow.imaging.template import MEDIAL_TEMPORAL
+from adflow.models.folder import ModelInfo
 from adflow.models.inputs import covariate_values
+from adflow.study.measures import THICKNESS
 from adflow.training.cohort import Member
 from adflow.training.splits import Fold
 
@@ -37,6 +40,7 @@ _LEAST_PERCENT = 0.005
 _LEAST_KNOWN = 0.9
 """The share of scans that must have a feature for the volume baseline to use it, and to lose the rest."""
 _PERSON = ("age", "sex", "icv")
+_EARLY_THINNING = ("entorhinal_thickness", "parahippocampal_thickness", "ad_signature_thickness")
 NEEDS = {
     VOLUMES: "adflow's tables of regional volumes",
     DEMOGRAPHICS: "ages and sexes that differ, in every class",
@@ -50,42 +54,65 @@ def scanner_traits(member: Member) -> list[str]:
     return [f"{column}={value}" for column in SCANNER_COLUMNS if (value := member.cells.get(column))]
 
 
-@cache
-def baseline_regions() -> tuple[str, ...]:
-    """The tissues, and the atlas's regions with their two sides joined."""
-    sides = {re.sub(r"^(Left|Right) ", "", name) for name in region_names().values()}
-    return (*TISSUE_VOLUMES, *sorted(sides))
+def typical_thickness(members: Sequence[Member]) -> dict[str, float]:
+    """The mean of each measure of thickness, over both sides, that nearly all of these scans have."""
+    means = {}
+    for measure in (measure for measure in THICKNESS.values() if not measure.side):
+        known = [mm for member in members if (mm := measure.read(member.result))]
+        if len(known) >= _LEAST_KNOWN * len(members):
+            means[measure.name] = round(float(np.mean(known)), 3)
+    return means
 
 
-def baseline_features(
-    root: Path, member: Member, volume: Tensor, scanners: Sequence[str], regions: Sequence[str]
-) -> dict[str, np.ndarray]:
-    """One scan's features for each baseline. They are NaN where the scan has none."""
-    result, known = read_stored_result(root, member.scan), np.isin(scanners, scanner_traits(member))
-    person = np.array(covariate_values(("age", "sex"), member.age, member.sex), float)
-    shares = np.array([result.share(name) for name in regions], float) + _LEAST_PERCENT
-    return {
-        VOLUMES: np.r_[person, np.log(result.measures.get(ICV) or np.nan), np.log(shares)],
-        DEMOGRAPHICS: person,
-        SCANNER: known.astype(float) if known.any() else np.full(len(scanners) or 1, np.nan),
-        VOXELS: functional.adaptive_avg_pool3d(volume, _pooled_shape(volume.shape)).flatten().numpy(),
-    }
+@dataclass(frozen=True)
+class Features:
+    """What the baselines read of a scan, besides the person's age and sex and the network's input."""
 
+    scanners: Sequence[str]
+    regions: Sequence[str]
+    thickness: Mapping[str, float]
+    """Each with the value for a scan that has none, so that the scan keeps its volume baseline."""
 
-def feature_counts(shape: Sequence[int], scanners: Sequence[str], regions: Sequence[str]) -> dict[str, int]:
-    """How many features each baseline takes from an input of this shape."""
-    voxels = shape[0] * math.prod(_pooled_shape(shape))
-    return {
-        VOLUMES: len(_PERSON) + len(regions),
-        DEMOGRAPHICS: 2,
-        SCANNER: len(scanners) or 1,
-        VOXELS: voxels,
-    }
+    @classmethod
+    def for_training(cls, members: Sequence[Member]) -> "Features":
+        scanners = sorted({trait for member in members for trait in scanner_traits(member)})
+        return cls(scanners, (*TISSUE_VOLUMES, *REGIONS), typical_thickness(members))
+
+    @classmethod
+    def of_model(cls, info: ModelInfo) -> "Features":
+        if unknown := sorted(info.thickness.keys() - THICKNESS.keys()):
+            raise ModelError(
+                f"A baseline of '{info.name}' reads {unknown[0]}, which adflow does not measure."
+            )
+        return cls(info.scanners, info.regions, info.thickness)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Of the volume baseline's features."""
+        return (*_PERSON, *self.regions, *self.thickness)
+
+    def read(self, member: Member, volume: Tensor) -> dict[str, np.ndarray]:
+        """One scan's features for each baseline. They are NaN where the scan has none."""
+        result, known = member.result, np.isin(self.scanners, scanner_traits(member))
+        person = np.array(covariate_values(("age", "sex"), member.age, member.sex), float)
+        shares = np.array([result.share(name) for name in self.regions], float) + _LEAST_PERCENT
+        thickness = [THICKNESS[name].read(result) or mean for name, mean in self.thickness.items()]
+        return {
+            VOLUMES: np.r_[person, np.log([result.volume("icv") or np.nan, *shares, *thickness])],
+            DEMOGRAPHICS: person,
+            SCANNER: known.astype(float) if known.any() else np.full(len(self.scanners) or 1, np.nan),
+            VOXELS: functional.adaptive_avg_pool3d(volume, _pooled_shape(volume.shape)).flatten().numpy(),
+        }
+
+    def counts(self, shape: Sequence[int]) -> dict[str, int]:
+        """How many features each baseline takes, with an input of this shape."""
+        voxels = shape[0] * math.prod(_pooled_shape(shape))
+        return {VOLUMES: len(self.names), DEMOGRAPHICS: 2, SCANNER: len(self.scanners) or 1, VOXELS: voxels}
 
 
 def is_the_label(name: str, values: np.ndarray, column: str, targets: np.ndarray) -> bool:
     """Whether a feature gives the answer away: by its name, or as the same number in other units."""
-    key = re.sub(r"^(left|right)_|_ml$", "", column)
+    key = re.sub(r"^(left|right)_|_m[lm]$", "", column)
     aliases = {"etiv": "icv", "tiv": "icv", "gm": "grey_matter", "wm": "white_matter"}
     if aliases.get(key, key) == name.lower().replace(" ", "_"):
         return True
@@ -95,7 +122,9 @@ def is_the_label(name: str, values: np.ndarray, column: str, targets: np.ndarray
     return bool(varies and abs(np.corrcoef(values, targets)[0, 1]) > 0.99)
 
 
-def feature_sets(name: str, features: np.ndarray, column: str, targets: np.ndarray) -> list[np.ndarray]:
+def feature_sets(
+    name: str, features: np.ndarray, names: Sequence[str], column: str, targets: np.ndarray
+) -> list[np.ndarray]:
     """The sets of features that a baseline may choose between, as masks. None holds the label's ``column``.
 
     A small cohort cannot find a few regions among fifty, so the medial temporal lobe alone is a candidate.
@@ -103,7 +132,7 @@ def feature_sets(name: str, features: np.ndarray, column: str, targets: np.ndarr
     usable = np.isfinite(features).any(0)
     if name not in (VOLUMES, DEMOGRAPHICS):
         return [usable]
-    names = (*_PERSON, *baseline_regions())[: features.shape[1]]
+    names = names[: features.shape[1]]
     usable &= [not is_the_label(*pair, column, targets) for pair in zip(names, features.T, strict=True)]
     if name == DEMOGRAPHICS:
         return [usable]
@@ -111,7 +140,7 @@ def feature_sets(name: str, features: np.ndarray, column: str, targets: np.ndarr
         return []
     known = np.isfinite(features)
     usable &= known[known[:, len(_PERSON) :].any(1)].mean(0) >= _LEAST_KNOWN
-    return [usable, usable & np.isin(names, _PERSON + MEDIAL_TEMPORAL)]
+    return [usable, usable & np.isin(names, _PERSON + MEDIAL_TEMPORAL + _EARLY_THINNING)]
 
 
 def fit_baseline(

@@ -1,4 +1,4 @@
-"""Training a study: every trial, fold and network of a recipe, or the part given to one job."""
+"""Training an experiment: every trial, fold and network of a recipe, or the part given to one job."""
 
 import logging
 import shutil
@@ -31,12 +31,13 @@ from adflow.models.network import Network, build_network, load_own_weights, load
 from adflow.models.recipe import OWN_NETWORK, Recipe, change_recipe
 from adflow.models.source import Source
 from adflow.models.trained import load_model
+from adflow.study.selection import first_scans
 from adflow.training.assemble import assemble_model
 from adflow.training.baselines import is_the_label
 from adflow.training.cache import Example, cache_cohort
-from adflow.training.cohort import Cohort, build_cohort, first_scans
+from adflow.training.cohort import Cohort, build_cohort
+from adflow.training.experiment import Experiment, Start
 from adflow.training.splits import Trial, check_classes, fitted_to_groups, split_trial
-from adflow.training.study import Start, Study, as_begun
 from adflow.training.trainer import Run, Trainer
 
 log = logging.getLogger(__name__)
@@ -44,7 +45,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Job:
-    """Which part of a study one process trains, and with what. Empty collections mean all."""
+    """Which part of an experiment one process trains, and with what. Empty collections mean all."""
 
     trials: Collection[int] = ()
     folds: Collection[int] = ()
@@ -55,7 +56,7 @@ class Job:
     """A local copy of the architecture's pretrained weights, or those of the user's own network."""
 
 
-def plan_study(
+def plan_experiment(
     derivatives: Path,
     model_dir: Path,
     recipe: Recipe,
@@ -66,13 +67,12 @@ def plan_study(
     fixed_classes: bool = False,
     network_code: Path | None = None,
     weights: Path | None = None,
-) -> Study:
+) -> Experiment:
     """Choose the cohort and split it. Nothing is written.
 
     ``network_code`` replaces the recipe's networks with the user's own, which may start from ``weights``.
     """
     source, folder = Source.open(derivatives), model_dir.resolve()
-    recipe = as_begun(recipe, folder)
     if network_code:
         recipe = _with_own_network(recipe, network_code, weights)
     if recipe.cohort.conversion and not fixed_classes:
@@ -101,44 +101,46 @@ def plan_study(
         source.warn_of_overlap(start.info, (member.scan for member in cohort.members))
     seen = {m.person for m in cohort.members if start and source.in_training(start.info, m.scan) == "yes"}
     recipe, trials = _split(recipe, cohort, seen)
-    return Study(folder, name or folder.name, source, recipe, cohort, trials, start, network_code)
+    return Experiment(folder, name or folder.name, source, recipe, cohort, trials, start, network_code)
 
 
-def train_study(study: Study, job: Job) -> list[Path]:
+def train_experiment(experiment: Experiment, job: Job) -> list[Path]:
     """Train what is left of the job's part, and return the models that are complete.
 
     The job that finishes a trial's last network also calibrates the trial and writes its card.
     """
-    _check_job(study, job)
-    study.check_folder()
-    descriptions = {trial: study.model_folder(trial) / DESCRIPTION for trial in study.trials}
+    _check_job(experiment, job)
+    experiment.check_folder()
+    descriptions = {trial: experiment.model_folder(trial) / DESCRIPTION for trial in experiment.trials}
     todo = [
-        t for t in study.trials if t.number in (job.trials or [t.number]) and not descriptions[t].exists()
+        t
+        for t in experiment.trials
+        if t.number in (job.trials or [t.number]) and not descriptions[t].exists()
     ]
     if todo:
-        _check_networks(study, job)
-        cache = job.cache_dir or study.private / "cache"
-        examples = cache_cohort(study.source, study.cohort, study.recipe.input, cache)
-        study.begin()
+        _check_networks(experiment, job)
+        cache = job.cache_dir or experiment.private / "cache"
+        examples = cache_cohort(experiment.source, experiment.cohort, experiment.recipe.input, cache)
+        experiment.begin()
     for trial in todo:
-        for architecture, fold in study.networks():
+        for architecture, fold in experiment.networks():
             wanted = fold in (job.folds or [fold]) and architecture in (job.networks or [architecture])
-            if wanted and not study.is_trained(trial, architecture, fold):
-                _train_network(study, job, examples, trial, architecture, fold)
-        if all(study.is_trained(trial, *network) for network in study.networks()):
+            if wanted and not experiment.is_trained(trial, architecture, fold):
+                _train_network(experiment, job, examples, trial, architecture, fold)
+        if all(experiment.is_trained(trial, *network) for network in experiment.networks()):
             try:
-                assemble_model(study, trial, examples, job.device)
+                assemble_model(experiment, trial, examples, job.device)
             except FileNotFoundError:
                 if not descriptions[trial].exists():  # else another job was quicker, and has tidied up
                     raise
     complete = [trial for trial, file in descriptions.items() if file.exists()]
     for trial in complete:
-        read_model(study.model_folder(trial))
-        study.tidy(trial)
+        read_model(experiment.model_folder(trial))
+        experiment.tidy(trial)
     # A job that was given only a part leaves the cache, which other jobs may be reading.
     if not (job.trials or job.folds or job.networks):
-        shutil.rmtree(study.private / "cache", ignore_errors=True)
-    return [study.model_folder(trial) for trial in complete]
+        shutil.rmtree(experiment.private / "cache", ignore_errors=True)
+    return [experiment.model_folder(trial) for trial in complete]
 
 
 def emphasized(examples: Sequence[Example], recipe: Recipe) -> list[Example]:
@@ -197,9 +199,9 @@ def _start(name: str, recipe: Recipe, source: Source, code: Path | None) -> Star
     return Start(folder, info)
 
 
-def _check_job(study: Study, job: Job) -> None:
+def _check_job(experiment: Experiment, job: Job) -> None:
     resolve_device(job.device)
-    split, architectures = study.recipe.split, study.recipe.network.architectures
+    split, architectures = experiment.recipe.split, experiment.recipe.network.architectures
     for option, asked, known in (
         ("trial", job.trials, range(1, split.trials + 1)),
         ("fold", job.folds, range(1, split.folds + split.inner_folds + 1)),
@@ -207,74 +209,74 @@ def _check_job(study: Study, job: Job) -> None:
     ):
         if unknown := [item for item in asked if item not in known]:
             raise ModelError(f"The recipe has no {option} {unknown[0]}, only {', '.join(map(str, known))}.")
-    if job.weights and (study.start or not study.recipe.network.pretrained):
+    if job.weights and (experiment.start or not experiment.recipe.network.pretrained):
         raise ModelError(
             "--weights is for a recipe that starts from pretrained weights, without --start-from."
         )
 
 
-def _check_networks(study: Study, job: Job) -> None:
+def _check_networks(experiment: Experiment, job: Job) -> None:
     """Fail on a grid that is too small, or on weights that cannot be had, before anything is written."""
-    for architecture in job.networks or study.recipe.network.architectures:
-        _initial_network(study, job, architecture, 1)
+    for architecture in job.networks or experiment.recipe.network.architectures:
+        _initial_network(experiment, job, architecture, 1)
 
 
-def _initial_network(study: Study, job: Job, architecture: str, fold: int) -> Network:
-    network = build_network(architecture, study.recipe, len(study.cohort.classes), study.code)
-    if start := study.start:
+def _initial_network(experiment: Experiment, job: Job, architecture: str, fold: int) -> Network:
+    network = build_network(architecture, experiment.recipe, len(experiment.cohort.classes), experiment.code)
+    if start := experiment.start:
         file = start.folder / weights_name(architecture, (fold - 1) % start.info.recipe.split.folds + 1)
-        load_weights(network, file, except_for=() if _same_outputs(study) else ("head", "target_scale"))
-    elif study.code and job.weights:
+        load_weights(network, file, except_for=() if _same_outputs(experiment) else ("head", "target_scale"))
+    elif experiment.code and job.weights:
         load_own_weights(network, job.weights)
-    elif study.recipe.network.pretrained:
+    elif experiment.recipe.network.pretrained:
         network.load_pretrained(job.weights)
     return network
 
 
-def _same_outputs(study: Study) -> bool:
-    """Whether the study starts from a model that has its classes or target."""
-    outputs = study.cohort.classes or (study.recipe.cohort.label_column,)
-    return study.start is not None and study.start.info.outputs == outputs
+def _same_outputs(experiment: Experiment) -> bool:
+    """Whether the experiment starts from a model that has its classes or target."""
+    outputs = experiment.cohort.classes or (experiment.recipe.cohort.label_column,)
+    return experiment.start is not None and experiment.start.info.outputs == outputs
 
 
 def _train_network(
-    study: Study, job: Job, examples: Sequence[Example], trial: Trial, architecture: str, fold: int
+    experiment: Experiment, job: Job, examples: Sequence[Example], trial: Trial, architecture: str, fold: int
 ) -> None:
-    split, record = (trial.folds + trial.inner)[fold - 1], study.record(trial, architecture, fold)
-    first = {member.scan for member in first_scans(study.cohort.members)}
+    split, record = (trial.folds + trial.inner)[fold - 1], experiment.record(trial, architecture, fold)
+    first = {member.scan for member in first_scans(experiment.cohort.members)}
     run = Run(
         name=f"{architecture}, trial {trial.number}, fold {fold}",
-        train=emphasized([e for e in examples if e.member.person in split.train], study.recipe),
+        train=emphasized([e for e in examples if e.member.person in split.train], experiment.recipe),
         validation=[e for e in examples if e.member.person in split.validation and e.member.scan in first],
-        seed=zlib.crc32(f"{study.recipe.seed} {trial.number} {architecture} {fold}".encode()),
+        seed=zlib.crc32(f"{experiment.recipe.seed} {trial.number} {architecture} {fold}".encode()),
         checkpoint=record.with_suffix(".checkpoint"),
     )
     torch.manual_seed(run.seed)
-    network = _initial_network(study, job, architecture, fold)
-    if not (study.start or study.recipe.network.weights_sha256):
+    network = _initial_network(experiment, job, architecture, fold)
+    if not (experiment.start or experiment.recipe.network.weights_sha256):
         network.adapt(example.read().unpack() for example in run.train)
-    if network.regresses and not _same_outputs(study):
+    if network.regresses and not _same_outputs(experiment):
         targets = [example.target for example in run.train]
         network.target_scale = torch.tensor([np.mean(targets), np.std(targets) or 1], dtype=torch.float32)
-    trainer = Trainer(network, study.recipe, torch.device(resolve_device(job.device)))
+    trainer = Trainer(network, experiment.recipe, torch.device(resolve_device(job.device)))
     try:
         history = trainer.fit(run)
     except torch.cuda.OutOfMemoryError:
         advice = "Train in a new folder" if network.normalises_batches else "Resume"
         raise ModelError(
             f"{run.name} ran out of GPU memory. {advice} with a lower --set training.micro_batch "
-            f"than {study.recipe.training.micro_batch}."
+            f"than {experiment.recipe.training.micro_batch}."
         ) from None
     scores = trainer.predict(run.validation)
     if not torch.tensor(scores).isfinite().all():
         raise ModelError(f"{run.name} diverged in its last step. Lower training.learning_rate.")
-    study.check_same_study()
-    if not study.is_inner(fold):
+    experiment.check_same_experiment()
+    if not experiment.is_inner(fold):
         weights = {
             name: tensor.cpu().clone(memory_format=torch.contiguous_format)
             for name, tensor in network.state_dict().items()
         }
-        with atomic(study.model_folder(trial) / weights_name(architecture, fold)) as partial:
+        with atomic(experiment.model_folder(trial) / weights_name(architecture, fold)) as partial:
             partial.write_bytes(save(weights))
     validation = {item.member.scan.name: p for item, p in zip(run.validation, scores.tolist(), strict=True)}
     write_json(record, {"history": history, "validation": validation})

@@ -36,7 +36,7 @@ from adflow.stats.inference import auc
 from adflow.training.by_age import age_errors, age_trend, cross_fitted
 from adflow.training.cache import cache_cohort
 from adflow.training.held_out import aged_people
-from adflow.training.train import plan_study
+from adflow.training.train import plan_experiment
 from tests.datasets import REAL_DATA, adflow, make_dataset
 from tests.planted import shrink_hippocampi
 
@@ -74,7 +74,7 @@ def interval(values):
 def cross_validation(folder):
     """Each person's score is that of inner networks, a curve and a calibration that were fitted on others."""
     model = load_model(folder)
-    study, threshold = plan_study(SLABS, folder, model.info.recipe), model.info.recipe.threshold
+    study, threshold = plan_experiment(SLABS, folder, model.info.recipe), model.info.recipe.threshold
     with tempfile.TemporaryDirectory() as cache:
         examples = cache_cohort(study.source, study.cohort, study.recipe.input, Path(cache))
         held_out = aged_people(study, study.trials[0], model, examples[len(study.cohort.members) :])

@@ -15,7 +15,6 @@ from pathlib import Path
 import numpy as np
 
 from adflow.bids.names import QC, scans_with
-from adflow.cohort.scans import first_of_each_person
 from adflow.stats.norms.controls import find_controls, study_norms
 from adflow.stats.norms.file import BUNDLED, read_norms, resolve_norms, write_norms
 from adflow.stats.norms.fit import Control, fit_norms, measure_voxel_effect
@@ -206,7 +205,7 @@ def main():
         print("The bundled norms were not fitted on these results. Run .ci/build_norms.py first.\n")
     heads = people(out, "heads") + people(out, "oasis1-heads")
     known = {control.result.scan: control for control in heads}
-    malc = first_of_each_person(people(out, "malc"), lambda control: control.result.scan)
+    malc = list({c.result.scan.participant_id: c for c in people(out, "malc")[::-1]}.values())[::-1]
     healthy = [
         c for scan, c in known.items() if scan in voxel_size.FINE_HEADS and scan.participant_id in HEALTHY
     ]

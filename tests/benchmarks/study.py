@@ -20,6 +20,7 @@ from adflow.bids.provenance import Provenance
 from adflow.bids.results import ICV
 from adflow.bids.tsv import write_tsv
 from adflow.data import DATA_DIR
+from adflow.data.regions import REGIONS_OF
 from adflow.files import write_json
 from adflow.imaging.image import Image, save_image
 from adflow.reports.review import picture_file
@@ -107,18 +108,18 @@ def tfce(derivatives, folder, count):
 def rates(derivatives, folder, count):
     """Two visits each, with as many regions as ``group_change.tsv`` has."""
     (table, sources), random, out = enlarged(derivatives, count), np.random.default_rng(0), folder / "out"
-    sessions = ("_ses-M00", "_ses-M12")
+    sessions, regions = ("_ses-M00", "_ses-M12"), ["brain", *REGIONS_OF]
     command = link_study(folder, table, sources, TABLES, sessions)
     noise = (Image(random.normal(size=GRID.shape).astype(np.float32), GRID.affine) for _ in range(10))
     maps = [save_image(image, folder / f"{number}.nii.gz") for number, image in enumerate(noise)]
     for number, name in enumerate(table["participant_id"]):
         scans = tuple(Scan(name + session) for session in sessions)
         person, made = scans[0].person, read_result(out, scans[0]).made
-        volumes = random.normal(4, 0.4, 155) * random.normal(1, 0.01, (2, 155))
+        volumes = random.normal(4, 0.4, len(regions)) * random.normal(1, 0.01, (2, len(regions)))
         rows = [
-            scan.columns | {"region": f"region_{region}", "volume_ml": volume}
+            scan.columns | {"region": region, "volume_ml": volume}
             for scan, own in zip(scans, volumes.tolist(), strict=True)
-            for region, volume in enumerate(own)
+            for region, volume in zip(regions, own, strict=True)
         ]
         times = Times(scans, dict(zip(scans, (0, 1), strict=True)))
         write_tsv(person.path(out, names.CHANGE), with_times(rows, times), COLUMNS)

@@ -1,5 +1,6 @@
 """``adflow-model norms``, and the tables that come of its file."""
 
+import shutil
 from dataclasses import replace
 
 import pytest
@@ -37,7 +38,7 @@ def study(tmp_path):
 
 
 def test_from_the_controls_to_the_groups_table(study):
-    status, file = fit(study, *CONTROLS, "participant_id != 900", "--site", "Site")
+    status, file = fit(study, *CONTROLS, "participant_id != 027", "--site", "Site")
     reference = read_norms(file).reference
     assert (status, reference.people, reference.sites, reference.ages) == (0, 24, ("A", "B"), (60, 80))
     assert not any(word in file.read_text() for word in ("sub-", "participant", "CN", str(study.out.parent)))
@@ -141,3 +142,15 @@ def test_a_damaged_file_is_refused_before_any_work(tmp_path, damage):
         resolve_norms(write_json(tmp_path / "damaged.json", content))
     with pytest.raises(ModelError, match="neither a file nor one of: ixi"):
         resolve_norms("typo")
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_follow_up_is_no_control_by_the_first_visits_finding_in_any_order(tmp_path, order):
+    people = invent(21)
+    study = Folder(tmp_path).add_people(people, health=["good"] * 21)
+    shutil.rmtree(study.out / "sub-000")
+    shutil.rmtree(study.bids / "sub-000")
+    study.add(replace(people[0].result, scan=Scan("sub-000_ses-M00"), verdict="fail"))
+    study.add(replace(people[0].result, scan=Scan("sub-000_ses-M24")))
+    status, file = fit(study, "--select", *["age > 17", "health == good"][::order])
+    assert (status, read_norms(file).reference.people) == (0, 20)

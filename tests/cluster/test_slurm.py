@@ -87,7 +87,8 @@ def test_the_group_job_lists_what_failed_tasks_left_out(folder):
 
 def test_a_mistake_submits_nothing(folder):
     bids = make_dataset(folder / "bids", {"sub-1": b""})
-    for mistake in (["--participant-label", "2"], ["--", "--partition=none"], ["--", "-a", "1"]):
+    options = (["--participant-label", "2"], ["--formula", "diagnosys + age"])
+    for mistake in (*options, ["--", "--partition=none"], ["--", "-a", "1"]):
         with pytest.raises(subprocess.CalledProcessError):
             script(folder, "scans", "2", bids, folder / "out", *mistake)
         assert not queue()

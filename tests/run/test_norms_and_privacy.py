@@ -71,9 +71,7 @@ def test_exact_ages_and_diagnoses_cannot_be_recovered(tmp_path):
     assert len(found) >= 20  # The dots can still be matched to people.
     for scan, (age, colour) in found.items():
         assert colour is None and abs(age - years[int(scan[4:])]) < 0.05
-    analysis = [
-        text for name, text in folder.items() if name.name.startswith(("group_vbm-", "group_regions-"))
-    ]
+    analysis = [file.read_bytes() for file in study.private.glob("group_*-*")]
     assert analysis and not any(re.search(rb"sub-\d{3}", text) for text in analysis)
     assert Path("group_review.html") in folder
     assert run(2) == folder  # No other file depends on those secrets, or on a label being named.

@@ -6,15 +6,15 @@ from scipy.special import expit, logit
 from adflow.bids.names import Scan
 from adflow.bids.tsv import read_tsv, write_tsv
 from adflow.evaluation.results import Results
-from adflow.files import read_json, write_json
-from adflow.models.folder import MODEL, fingerprint, read_model
+from adflow.files import read_json
+from adflow.models.folder import MODEL, read_model
 from adflow.models.predict import classify_scan
 from adflow.models.recipe import SplitSpec, load_recipe
 from adflow.training.by_age import HeldOut, age_errors, age_trend, decade_rows
 from adflow.training.calibration import fit_age_curve
 from adflow.training.held_out import network_scores
 from adflow.training.splits import split_trial
-from adflow.training.train import plan_study
+from adflow.training.train import plan_experiment
 from tests.training.synthetic import add_scan, make_dataset, run, train
 
 SETTINGS = ("age.adjust=true", "split.nested=true", "split.folds=3", "training.epochs=2")
@@ -96,7 +96,7 @@ def test_each_fold_has_an_inner_ensemble_that_never_saw_it():
 
 def test_calibration_sees_the_inner_ensembles_and_only_the_folds_are_kept(adjusted):
     root, model = adjusted
-    study = plan_study(root, model, read_model(model).recipe)
+    study = plan_experiment(root, model, read_model(model).recipe)
     trial = study.trials[0]
     member = next(m for m in study.cohort.members if m.person in trial.folds[0].validation)
     inner = [read_json(study.record(trial, "mtl_cnn", n))["validation"][member.scan.name] for n in (4, 5)]
@@ -107,7 +107,7 @@ def test_calibration_sees_the_inner_ensembles_and_only_the_folds_are_kept(adjust
 @pytest.mark.parametrize(("below", "expected"), [(0, "ab"), (60, ["a", "b", "unrated"])])
 def test_only_healthy_adults_of_other_ages_extend_the_curve(adjusted, tmp_path, below, expected):
     changes = {"cohort.select": OPTIONS[1:3], "age.adjust": True, "age.healthy_below": below}
-    study = plan_study(adjusted[0], tmp_path, load_recipe(str(adjusted[0] / "recipe.toml"), changes))
+    study = plan_experiment(adjusted[0], tmp_path, load_recipe(str(adjusted[0] / "recipe.toml"), changes))
     assert [m.scan.name for m in study.cohort.other_ages] == [f"sub-{name}" for name in expected]
 
 
@@ -141,7 +141,7 @@ def test_young_controls_do_not_extend_the_ages_that_get_a_class(clinic, tmp_path
 def test_a_model_that_starts_from_another_keeps_its_acknowledgement(adjusted, tmp_path):
     other = make_dataset(tmp_path / "other", name="Other")
     recipe = load_recipe(str(other / "recipe.toml"))
-    study = plan_study(other, tmp_path / "new", recipe, start_from=str(adjusted[1]))
+    study = plan_experiment(other, tmp_path / "new", recipe, start_from=str(adjusted[1]))
     assert study.recipe.acknowledgement == "Thanks to the clinic."
 
 
@@ -167,14 +167,3 @@ def test_without_ages_a_model_is_trained_and_not_adjusted(clinic, tmp_path, capl
     model = train(clinic, tmp_path / "model", "--set", "age.adjust=true", "training.epochs=1")
     assert not read_model(model).age_adjustments
     assert "Not adjusted for age" in caplog.text
-
-
-def test_a_study_from_before_a_setting_existed_resumes_without_it(clinic, tmp_path, caplog):
-    options = ("--name", "same", "--set", *SETTINGS[2:])
-    whole = train(clinic, tmp_path / "whole", *options)
-    train(clinic, tmp_path / "old", *options, "--fold", 1)
-    marker = read_json(file := tmp_path / "old.training/study.json")
-    del marker["recipe"]["age"], marker["recipe"]["split"]["nested"]
-    write_json(file, marker)
-    assert fingerprint(train(clinic, tmp_path / "old", *options, *SETTINGS[:2])) == fingerprint(whole)
-    assert "continues without split.nested, age.adjust" in caplog.text

@@ -1,6 +1,7 @@
 import pytest
 
 from adflow.bids.names import Scan
+from adflow.bids.tsv import read_tsv, write_tsv
 from adflow.cohort.conditions import Condition, class_of
 from adflow.cohort.matching import match_groups
 from adflow.errors import DatasetError
@@ -124,3 +125,9 @@ def test_controls_are_never_the_positive_class(clinic, tmp_path):
 def test_a_column_of_measurements_is_not_taken_for_classes(clinic):
     with pytest.raises(DatasetError, match=r"holds \d different numbers"):
         cohort_of(clinic, label_column="age", select=["scan == " + "|".join(f"sub-00{n}" for n in range(7))])
+
+
+def test_children_train_no_model(clinic):
+    rows = read_tsv(clinic / "participants.tsv")
+    write_tsv(clinic / "participants.tsv", [rows[0] | {"age": 17.9}, rows[1] | {"age": None}, *rows[2:]])
+    assert cohort_of(clinic).left_out == {"under 18": ["sub-000"]}

@@ -2,12 +2,14 @@
 
 import shutil
 
+import numpy as np
 import pytest
 
 from adflow.bids.inputs import CONTENT, RawFile
-from adflow.bids.names import Scan
+from adflow.bids.names import QC, REGION_VOLUMES, Scan
 from adflow.bids.provenance import Provenance
 from adflow.bids.tsv import read_tsv, write_tsv
+from adflow.data.regions import CORTEX, REGIONS, on_side
 from adflow.files import write_json, write_text
 from adflow.models.folder import read_model
 from adflow.models.predict import predict_dataset
@@ -107,3 +109,47 @@ def test_no_identifier_enters_the_model_folder(clinic, tmp_path):
     assert not [word for word in ("!= 007", "MRN", "sub-01") if word in text]
     recipe = read_model(model).recipe
     assert (recipe.cohort.select, recipe.training.emphasize) == (("site != C", "age >= 60"), ("site == A",))
+
+
+def left_out_of_the_test(clinic, model, results, *options):
+    assert run("evaluate", clinic, results, "--model", model, *options) == 0
+    return {row["reason"]: row["names"].split() for row in read_tsv(results / "left_out.tsv")}
+
+
+def test_evaluation_remembers_who_was_excluded_and_which_sites_trained(clinic, tmp_path):
+    rows = [row | {"site": n // 8} for n, row in enumerate(read_tsv(clinic / "participants.tsv"))]
+    write_tsv(clinic / "participants.tsv", rows)
+    select = ("--select", "participant_id != 000", "scan != sub-031")
+    model = train(clinic, tmp_path / "model", *select, *QUICK, "split.group_by=site")
+    for site in range(4):
+        add_scan(clinic, f"sub-new{site}", "CN")
+        rows.append(rows[0] | {"participant_id": f"sub-new{site}", "site": site})
+    write_tsv(clinic / "participants.tsv", rows)
+    splits = read_tsv(tmp_path / "model.training/splits.tsv")
+    used = sorted({int(row["scan"][4:]) // 8 for row in splits if row["fold_1"] != "test"})
+    left_out = left_out_of_the_test(clinic, model, tmp_path / "scores", "--select", "age > 0")
+    assert left_out["excluded by name when the model was trained"] == ["sub-000", "sub-031"]
+    assert left_out["from a site that the model learned from"] == [f"sub-new{site}" for site in used]
+    assert len(used) == 3
+
+
+def test_thickness_reaches_the_volume_baseline_and_drops_nobody(clinic, tmp_path):
+    random = np.random.default_rng(0)
+    for number, name in enumerate(people(clinic)):
+        mm = None if number < 2 else random.normal(2.6 - 0.5 * (number % 2), 0.05)
+        cortex = on_side("", CORTEX)
+        regions = [
+            {
+                "name": region,
+                "volume_ml": random.normal(4, 0.1),
+                "thickness_mm": mm if region in cortex else None,
+            }
+            for region in on_side("", REGIONS)
+        ]
+        write_tsv(Scan(name).path(clinic, REGION_VOLUMES), regions)
+        write_tsv(Scan(name).path(clinic, QC), [{"verdict": "pass", "reasons": None, "icv_ml": 1400}])
+    model = train(clinic, tmp_path / "model", *QUICK, "split.test=0")
+    info = read_model(model)
+    (score,) = (score for score in info.performance if score.method == "baseline-volumes")
+    assert score.people == 32 and score.auc > 0.95
+    assert info.thickness["cortex_thickness"] == pytest.approx(2.35, abs=0.03)

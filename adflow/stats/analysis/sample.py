@@ -8,7 +8,7 @@ import numpy as np
 
 from adflow.bids.names import Scan
 from adflow.cohort.columns import Kind, column_kind
-from adflow.cohort.conditions import Condition, class_of, controls_first, is_diagnosis, is_site
+from adflow.cohort.conditions import Condition, class_of, controls_first, is_site
 from adflow.cohort.tables import Row
 from adflow.cohort.values import parse_number, same_value
 from adflow.errors import DatasetError
@@ -138,7 +138,7 @@ def _categories(
     compares_stages = {*map(str.upper, named)} >= {*_STAGES} or {*map(str.upper, texts)} == {*_STAGES}
     for text in dict.fromkeys(texts):
         known = [*spellings.values(), *(_STAGES if compares_stages else ())]
-        new = class_of(text, {}, known) if is_diagnosis(column) else text
+        new = class_of(text, {}, known, column)
         spellings[text] = next((level for level in known if same_value(level, new)), new)
     levels = controls_first(spellings.values())
     indices = np.array([levels.index(spellings[text]) for text in texts], int)

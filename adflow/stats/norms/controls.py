@@ -3,29 +3,37 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from adflow.bids.description import output_origin
-from adflow.bids.inputs import find_raw_dataset
-from adflow.bids.names import QC, counted, scans_with
+from adflow.bids.names import QC, scans_with
 from adflow.bids.results import mixed_methods
-from adflow.cohort.conditions import Condition
-from adflow.cohort.labels import ADULT, Labels
-from adflow.cohort.scans import check_columns, first_of_each_person, scan_rows
+from adflow.cohort.conditions import Condition, is_site
 from adflow.cohort.tables import column_key
 from adflow.errors import DatasetError
+from adflow.stats.norms.curves import Person
 from adflow.stats.norms.file import Norms
 from adflow.stats.norms.fit import Control, fit_norms
 from adflow.stats.norms.measures import MEASURES
 from adflow.stats.norms.people import person_in, with_head
-from adflow.study.ratings import read_result
+from adflow.study.selection import Selected
+from adflow.study.table import ScanRow, Study, why_unusable
 
 log = logging.getLogger(__name__)
 
 LEAST_PEOPLE = 20
 _LEAST_A_LEVEL = 5
 """With fewer people of a site or sex, its coefficient would nearly reveal their own values."""
+
+
+@dataclass(frozen=True)
+class _Candidate(ScanRow):
+    person: Person
+
+    @classmethod
+    def of(cls, row: ScanRow, site: str | None) -> "_Candidate":
+        return cls(**vars(row), person=with_head(person_in(row.cells, site), row.result))
 
 
 def study_norms(
@@ -46,68 +54,64 @@ def find_controls(
 ) -> list[Control]:
     """Each person's earliest scan that can be used. Those left out are named on the console."""
     output_origin(derivatives)
-    scans, conditions = scans_with(derivatives, QC), {text: Condition.parse(text) for text in select}
-    raw = find_raw_dataset(derivatives, labels)
-    table = Labels(labels or raw or derivatives, scans, raw or derivatives)
-    for notice in table.notices():
+    conditions = [Condition.parse(text) for text in select]
+    columns = [condition.column for condition in conditions]
+    study = Study.of_derivatives(derivatives, scans_with(derivatives, QC), labels)
+    for notice in study.sound_labels().notices():
         log.warning("%s", notice)
-    columns = [condition.column for condition in conditions.values()]
-    wanted = filter(None, ["age", site, *columns])
-    check_columns(table, wanted, "Name the raw BIDS folder or a table with --labels.")
-    rows = scan_rows(table, derivatives, scans, columns[0] if columns else "diagnosis")
-    results = {scan: read_result(derivatives, scan, raw) for scan in rows}
-    found = [
-        Control(with_head(person_in(row, site), results[scan]), results[scan]) for scan, row in rows.items()
-    ]
-    usable = [control.result.usable and control.result.made for control in found]
-    found = _keep(found, "failed QC, or has no results of the present raw scan", usable)
-    for text, rule in conditions.items():
-        found = _keep(found, f"not {text}", [rule.holds(rows[c.result.scan].get(rule.column)) for c in found])
-    found = _complete(found, site)
-    first = {c.result.scan for c in first_of_each_person(found, lambda control: control.result.scan)}
-    found = _common(_keep(found, "later scan of a person", [c.result.scan in first for c in found]))
-    if len(found) < LEAST_PEOPLE:
-        raise DatasetError(f"Norms need at least {LEAST_PEOPLE} people, and {len(found)} are left.")
-    if mixed := mixed_methods(control.result.made for control in found):
+    study.check_columns(
+        filter(None, ["age", site, *columns]), "Name the raw BIDS folder or a table with --labels."
+    )
+    # Any of these columns may say who is healthy, which need not last until a later visit.
+    study = study.with_findings([column for column in columns if not is_site(column)])
+    usable = study.select(conditions, _why_unusable).map(lambda row: _Candidate.of(row, site))
+    selected = _without_rare_levels(_complete(usable, site).one_scan_each())
+    for line in selected.account():
+        log.info("%s", line)
+    if len(selected.rows) < LEAST_PEOPLE:
+        raise DatasetError(f"Norms need at least {LEAST_PEOPLE} people, and {len(selected.rows)} are left.")
+    if mixed := mixed_methods(row.result.made for row in selected.rows):
         raise DatasetError(mixed)
-    if not conditions and len({rows[c.result.scan].get("diagnosis") for c in found} - {None}) > 1:
+    if not conditions and len({row.cells.get("diagnosis") for row in selected.rows} - {None}) > 1:
         raise DatasetError(
             "These people have different diagnoses. Name the controls: --select 'diagnosis == CN'."
         )
-    return found
+    return [Control(row.person, row.result) for row in selected.rows]
 
 
-def _complete(found: list[Control], site: str | None) -> list[Control]:
-    """Keep the adults who have all that the norms use. If most lack a sex or head size, it is not used."""
-    found = _keep(found, "no age", [c.person.age is not None for c in found])
-    found = _keep(found, f"under {ADULT}", [(c.person.age or 0) >= ADULT for c in found])
-    found = _keep(found, f"no {site}", [c.person.site or not site for c in found])
-    whole = [
-        c.person.voxel_mm and all(m.read(c.result) is not None for m in MEASURES.values()) for c in found
-    ]
-    found = _keep(found, "a volume is missing or zero", whole)
-    for field, words in (("sex", "sex"), ("icv", "intracranial volume")):
-        has_it = [bool(getattr(control.person, field)) for control in found]
-        if 2 * sum(has_it) >= len(found):
-            found = _keep(found, f"no {words}", has_it)
-        else:
-            log.warning("Most controls have no %s, so the norms do not adjust for it.", words)
-            found = [replace(c, person=replace(c.person, **{field: None})) for c in found]
-    return found
+def _why_unusable(row: ScanRow) -> str | None:
+    return why_unusable(row) or (None if row.result.made else "without results")
 
 
-def _common(found: list[Control]) -> list[Control]:
+def _complete(selected: Selected[_Candidate], site: str | None) -> Selected[_Candidate]:
+    """Keep the adults who have all that the norms use."""
+    selected = selected.keep(lambda row: row.age is not None, "no age").adults()
+    selected = selected.having([site] if site else []).keep(_has_volumes, "a volume is missing or zero")
+    return _with_covariate(_with_covariate(selected, "sex", "sex"), "icv", "intracranial volume")
+
+
+def _has_volumes(row: _Candidate) -> bool:
+    volumes = [measure.read(row.result) for measure in MEASURES.values()]
+    return bool(row.person.voxel_mm) and None not in volumes
+
+
+def _with_covariate(selected: Selected[_Candidate], field: str, words: str) -> Selected[_Candidate]:
+    """Keep those who have it or, if most lack it, do without it."""
+    complete = selected.keep(lambda row: getattr(row.person, field), f"no {words}")
+    if 2 * len(complete.rows) >= len(selected.rows):
+        return complete
+    log.warning("Most controls have no %s, so the norms do not adjust for it.", words)
+    return selected.map(lambda row: replace(row, person=replace(row.person, **{field: None})))
+
+
+def _without_rare_levels(selected: Selected[_Candidate]) -> Selected[_Candidate]:
     """Without rare sites and sexes. Leaving out one may make another rare."""
-    before = len(found)
-    for field in ("site", "sex"):
-        levels = [getattr(control.person, field) for control in found]
-        counts = Counter(levels)
-        enough = [level is None or counts[level] >= _LEAST_A_LEVEL for level in levels]
-        found = _keep(found, f"fewer than {_LEAST_A_LEVEL} people of their {field}", enough)
-    return found if len(found) == before else _common(found)
+    fewer = _without_rare(_without_rare(selected, "site"), "sex")
+    return fewer if len(fewer.rows) == len(selected.rows) else _without_rare_levels(fewer)
 
 
-def _keep(controls: list[Control], reason: str, kept: Sequence[object]) -> list[Control]:
-    if names := [c.result.scan.name for c, stays in zip(controls, kept, strict=True) if not stays]:
-        log.info("Left out, %s: %s.", reason, counted(names))
-    return [control for control, stays in zip(controls, kept, strict=True) if stays]
+def _without_rare(selected: Selected[_Candidate], field: str) -> Selected[_Candidate]:
+    counts = Counter(getattr(row.person, field) for row in selected.rows)
+    rare = {level for level, count in counts.items() if level is not None and count < _LEAST_A_LEVEL}
+    reason = f"fewer than {_LEAST_A_LEVEL} people of their {field}"
+    return selected.keep(lambda row: getattr(row.person, field) not in rare, reason)

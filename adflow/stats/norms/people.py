@@ -3,13 +3,14 @@
 from dataclasses import replace
 from pathlib import Path
 
+from adflow.bids.derivatives import published_scanner
 from adflow.bids.names import Scan
 from adflow.bids.results import ICV, Result
 from adflow.cohort.labels import Labels, demographics, publishable_age
-from adflow.cohort.scans import scan_rows
 from adflow.cohort.tables import Row
 from adflow.errors import DatasetError
 from adflow.stats.norms.curves import Person
+from adflow.study.table import scan_cells
 
 
 def person_in(row: Row, site_column: str | None) -> Person:
@@ -25,7 +26,7 @@ def read_row(bids_dir: Path, labels: Path | None, scan: Scan, derivatives: Path 
     """
     try:
         table = Labels(labels or bids_dir, [scan], bids_dir)
-        return scan_rows(table, derivatives, [scan], "diagnosis")[scan] if derivatives else table.row(scan)
+        return scan_cells(scan, published_scanner(derivatives, scan) if derivatives else {}, table.row(scan))
     except DatasetError:
         if labels:
             raise

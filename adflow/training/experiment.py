@@ -1,6 +1,5 @@
-"""A study on disk: the shareable model folder, and beside it the folder that names people."""
+"""A recipe's training on a cohort: the shareable model folder, and the folder that names people."""
 
-import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,12 +15,10 @@ from adflow.errors import ModelError
 from adflow.files import digest, file_digest, read_json, remove_partials, write_json
 from adflow.models.folder import ModelInfo, fingerprint, weights_name
 from adflow.models.network import outline_network
-from adflow.models.recipe import Recipe, change_recipe, first_problem
+from adflow.models.recipe import Recipe, first_problem
 from adflow.models.source import Source
 from adflow.training.cohort import Cohort
 from adflow.training.splits import Trial
-
-log = logging.getLogger(__name__)
 
 _IMAGES = "version of the images"
 _TOGETHER = "size of batch normalisation"
@@ -32,7 +29,7 @@ _FREE_SETTINGS = {
     "acknowledgement": True,
     "training": {"checkpoint_minutes", "micro_batch", "mixed_precision"},
 }
-"""What may change between the jobs of one study, for instance after running out of memory."""
+"""What may change between the jobs of one experiment, for instance after running out of memory."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +41,7 @@ class Start:
 
 
 @dataclass(frozen=True)
-class Study:
+class Experiment:
     folder: Path
     name: str
     source: Source
@@ -82,22 +79,19 @@ class Study:
         return [(name, fold) for name in self.recipe.network.architectures for fold in folds]
 
     def check_folder(self) -> None:
-        """Refuse a folder that holds anything but this same study."""
+        """Refuse a folder that holds anything but this same experiment."""
         # Looked at before the marker, which another job writes before any weights.
         occupied = _is_occupied(self.folder)
         if self._marker.exists() and _has_work(self.folder):
-            self.check_same_study()
+            self.check_same_experiment()
         elif occupied:
             raise ModelError(f"'{self.folder.name}' already exists and is not empty. Choose a new folder.")
 
-    def check_same_study(self) -> None:
+    def check_same_experiment(self) -> None:
         """Refuse to go on if the folder was begun with other settings or data."""
         known = read_json(self._marker)
         known["recipe"] = _with_defaults(known["recipe"])
-        if _IMAGES not in known:  # Studies begun by 0.2.0 did not record them, so their dates must tell.
-            begun = self._marker.stat().st_mtime
-            known[_IMAGES] = all(file.stat().st_mtime <= begun for file in self._files) and self._images
-        size = known.setdefault(_TOGETHER, self._normalised_together)
+        size = known.get(_TOGETHER, self._normalised_together)
         if size != self._normalised_together and known["recipe"] == _fixed_settings(self.recipe):
             raise ModelError(
                 f"'{self.folder.name}' was begun with training.micro_batch={size}. Its networks normalise "
@@ -116,14 +110,16 @@ class Study:
             )
 
     def begin(self) -> None:
-        """Mark the folders as this study's, and save the splits."""
+        """Mark the folders as this experiment's, and save the splits."""
         self.check_folder()
         if (
             self._marker.exists()
             and read_json(self._marker) != self._identity()
             and not _has_work(self.folder)
         ):
-            for record in self.private.glob("trial-*/*.json"):  # or another study's inner folds would count
+            for record in self.private.glob(
+                "trial-*/*.json"
+            ):  # or another experiment's inner folds would count
                 record.unlink(missing_ok=True)
         write_json(self._marker, self._identity())
         write_tsv(self.private / _SPLITS, self._split_rows())
@@ -185,21 +181,6 @@ class Study:
                 yield row
 
 
-def as_begun(recipe: Recipe, folder: Path) -> Recipe:
-    """The recipe without settings that adflow gained after the study in ``folder`` was begun."""
-    marker = _private(folder) / _MARKER
-    if not (marker.exists() and _has_work(folder)):
-        return recipe
-    stored = read_json(marker)["recipe"]
-    known, defaults, now = map(_by_name, (stored, _with_defaults(stored), _fixed_settings(recipe)))
-    newer = {name: defaults[name] for name in now if name not in known and now[name] != defaults[name]}
-    if newer:
-        log.warning(
-            "An older adflow began '%s', so training continues without %s.", folder.name, ", ".join(newer)
-        )
-    return change_recipe(recipe, newer)
-
-
 def _roles(rows: Iterable[Mapping[str, Any]]) -> list[list[str]]:
     """Of each row of the splits, the scan and what it is used for in each fold."""
     return [[row[name] for name in row if name == "scan" or name.startswith("fold_")] for row in rows]
@@ -214,7 +195,7 @@ def _is_occupied(folder: Path) -> bool:
 
 
 def _has_work(folder: Path) -> bool:
-    """A study that left no weights and no checkpoint has nothing to lose."""
+    """An experiment that left no weights and no checkpoint has nothing to lose."""
     return _is_occupied(folder) or any(_private(folder).glob("trial-*/*.checkpoint"))
 
 
@@ -223,17 +204,11 @@ def _fixed_settings(recipe: Recipe) -> dict[str, Any]:
 
 
 def _with_defaults(settings: dict[str, Any]) -> dict[str, Any]:
-    """A study's stored settings, and the defaults of those that adflow did not have then."""
+    """An experiment's stored settings, and the defaults of those that adflow did not have then."""
     try:
         return _fixed_settings(Recipe.model_validate(settings))
     except ValidationError as error:
-        raise ModelError(f"This adflow cannot go on with the study: {first_problem(error)}.") from None
-
-
-def _by_name(settings: dict[str, Any]) -> dict[str, Any]:
-    """The settings in a recipe's sections, by names such as ``split.folds``."""
-    sections = {section: values for section, values in settings.items() if isinstance(values, dict)}
-    return {f"{section}.{name}": v for section, values in sections.items() for name, v in values.items()}
+        raise ModelError(f"This adflow cannot go on with the training: {first_problem(error)}.") from None
 
 
 def _checksum(image: Path) -> str:
