@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from adflow.captions import Caption
+from adflow.engines.fast.meninges import without_meninges
 from adflow.imaging import template
 from adflow.imaging.grid import Grid
 from adflow.imaging.image import Image
@@ -33,21 +34,21 @@ class _Level:
 
 _WHOLE_BRAIN = (_Level(8, 12), _Level(4, 12), _Level(2, 8))
 _TEMPORAL_LOBES = _Level(1, 10, sigma=1.6, noise_variance=2e-4)
-_TEMPORAL_BOX = (slice(17, 64), slice(32, 62), slice(20, 50))
-"""Both medial temporal lobes on the field's grid: x ±46, y −52 to 6, z −40 to 18 mm."""
+_TEMPORAL_BOX = (slice(17, 64), slice(32, 66), slice(15, 50))
+"""Both medial temporal lobes on the field's grid: x ±46, y −52 to 14, z −50 to 18 mm."""
 _FADE_VOXELS = 3
 _FIELD_SIGMA = 0.7
 _STEP = 0.5
 _MOMENTUM = 0.5
 _LEAST_JACOBIAN = 0.06
-_BRIGHTEST = 1.3
-"""Vessels and fat are clipped to this multiple of white matter."""
+_TISSUE_RANGE = (0.3, 1.3)
+"""From the template's CSF to vessels and fat, as multiples of white matter."""
 
 
 @Caption("Nonlinear registration", "diffeomorphic, local cross-correlation", "warp to MNI space")
 def fit_warp(brain: Image, affine: np.ndarray, device: str = "cpu") -> Warp:
     """Register a brain whose white matter is near 1, starting from a template-to-native affine."""
-    brain = brain.with_data(brain.data.clip(max=_BRIGHTEST))
+    brain = _above_fluid(without_meninges(brain))
     field = Image(np.zeros((3, 2, 2, 2), np.float32), np.eye(4))
     for level in _WHOLE_BRAIN:
         # The template is an average, and matches best a scan that is a little blurred itself.
@@ -59,10 +60,17 @@ def fit_warp(brain: Image, affine: np.ndarray, device: str = "cpu") -> Warp:
     return Warp.from_forward(affine, field, device)
 
 
+def _above_fluid(brain: Image) -> Image:
+    """Fluid and the space around the mask look alike. Otherwise the template's cortex, which ends at its
+    mask, would be matched to the edge of the scan's mask, far from a shrunken lobe."""
+    fluid, brightest = _TISSUE_RANGE
+    return brain.with_data(brain.data.clip(fluid, brightest) - np.float32(fluid))
+
+
 def _refine_temporal_lobes(brain: Image, affine: np.ndarray, field: Image, device: str) -> Image:
     """A last level at full resolution where it matters most, faded into the field around it."""
     part = field.crop(_TEMPORAL_BOX)
-    fixed = regrid(template.load_brain(), part.grid.with_spacing(_TEMPORAL_LOBES.spacing_mm))
+    fixed = _above_fluid(regrid(template.load_brain(), part.grid.with_spacing(_TEMPORAL_LOBES.spacing_mm)))
     refined = regrid(_descend(fixed, brain, affine, part, _TEMPORAL_LOBES, device), part.grid)
     x, y, z = (np.minimum(np.arange(n), np.arange(n)[::-1]).clip(max=_FADE_VOXELS) for n in part.grid.shape)
     data = field.data.copy()
@@ -72,7 +80,7 @@ def _refine_temporal_lobes(brain: Image, affine: np.ndarray, field: Image, devic
 
 @cache
 def _template_at(spacing: float) -> Image:
-    return regrid(template.load_brain(), template.FIELD_GRID.with_spacing(spacing))
+    return regrid(_above_fluid(template.load_brain()), template.FIELD_GRID.with_spacing(spacing))
 
 
 class _Puller:
