@@ -19,11 +19,14 @@ from adflow.engines.fast.warp import fit_warp
 from adflow.imaging import template
 from adflow.imaging.grid import Grid
 from adflow.imaging.image import Image, load_image, save_image
-from adflow.imaging.resample import blur, coarsen, resample
+from adflow.imaging.resample import blur, coarsen, regrid, resample
 from adflow.imaging.template import FIELD_GRID, MIXED, TEMPLATE_DIR, region_indices
 
 TEMPLATE_GRID = Grid.upright((161, 199, 171), (-80, -116, -80))
 """The template's brain with a margin."""
+
+LOBES_GRID = Grid.upright((93, 51, 51), (-46, -32, -54))
+"""Both entorhinal cortices, with a margin of about 10 mm."""
 
 NOT_GREY = ("Ventricle", "White Matter", "Brainstem", "Chiasm")
 """Words in the names of the regions that are not grey matter."""
@@ -62,9 +65,11 @@ def build_atlas(source: Path) -> None:
         ]
     write_tsv(TEMPLATE_DIR / "regions.tsv", sorted(rows, key=lambda row: row["index"]))
     symmetric = load_image(source / "icbm152/mni_icbm152_t1bet_tal_nlin_sym_09c.nii")
-    white = np.quantile(symmetric.data[symmetric.data > 0], 0.85)
-    warp = fit_warp(symmetric.with_data(symmetric.data / white), np.eye(4))
+    symmetric = symmetric.with_data(symmetric.data / np.quantile(symmetric.data[symmetric.data > 0], 0.85))
+    save("symmetric", regrid(symmetric, FIELD_GRID))
+    warp = fit_warp(symmetric, np.eye(4))
     atlas = load_image(source / "cerebra/mni_icbm152_CerebrA_tal_nlin_sym_09c.nii")
+    build_lobes(np.rint(resample(atlas, LOBES_GRID, mode="nearest").data).astype(np.uint8))
     # The shifts are under a voxel, so each voxel takes the commonest label among 27 points within it.
     points = warp.to_template(atlas.with_data(np.indices(atlas.grid.shape)), TEMPLATE_GRID).data
     votes = np.stack(
@@ -79,6 +84,22 @@ def build_atlas(source: Path) -> None:
     save("regions", Image(np.take_along_axis(votes, winner[None], 0)[0], TEMPLATE_GRID.affine))
 
 
+def build_lobes(labels: np.ndarray) -> None:
+    def among(*words: str) -> np.ndarray:
+        return np.isin(labels, region_indices(*words))
+
+    white = resample(template.load_priors(), LOBES_GRID).data[1]
+    inner = ((white + white[::-1]) / 2 > 0.4) | among("Hippocampus", "Amygdala")
+    tenths = np.rint(10 * distance_transform_edt(~among("Entorhinal"))).clip(max=255)
+    channels = np.stack([grown(labels, (labels > 0) & ~among(*NOT_GREY), 3), inner, tenths])
+    save("lobes", Image(channels.astype(np.uint8), LOBES_GRID.affine))
+
+
+def grown(labels: np.ndarray, mask: np.ndarray, reach_mm: float) -> np.ndarray:
+    distance, nearest = distance_transform_edt(~mask, return_indices=True)
+    return labels[tuple(nearest)] * (distance <= reach_mm)
+
+
 def build_derived() -> None:
     atlas = template.load_atlas()
 
@@ -88,17 +109,13 @@ def build_derived() -> None:
     def soft(mask: np.ndarray, sigma_mm: float) -> np.ndarray:
         return blur(atlas.with_data(mask), sigma_mm).data
 
-    def grown(mask: np.ndarray, reach_mm: float) -> np.ndarray:
-        distance, nearest = distance_transform_edt(~mask, return_indices=True)
-        return atlas.data[tuple(nearest)] * (distance <= reach_mm)
-
     grey, ventricles = (atlas.data > 0) & ~among(*NOT_GREY), among("Ventricle")
     mixed, nuclei = among(*MIXED), among("Hippocampus", "Amygdala", "Caudate", "Accumbens", "Forebrain")
-    nearest = np.where(mixed, atlas.data, grown(grey, 3))
-    save("territories", atlas.with_data(np.stack([nearest, grown(ventricles, 2)])))
+    nearest = np.where(mixed, atlas.data, grown(atlas.data, grey, 3))
+    save("territories", atlas.with_data(np.stack([nearest, grown(atlas.data, ventricles, 2)])))
     # CerebrA's nuclei stray a voxel into white matter, so they are snapped to the template's own tissues.
     gm, wm, csf = template.load_priors().data
-    snapped = (grown(nuclei, 2) > 0) & (wm < 0.25) & (csf < 0.6)
+    snapped = (grown(atlas.data, nuclei, 2) > 0) & (wm < 0.25) & (csf < 0.6)
     is_cortex = (nearest > 0) & ~np.isin(nearest, atlas.data[mixed | nuclei])
     extent = np.maximum((soft(snapped, 1.5) - 0.4) * 3 + 0.5, mixed | is_cortex)
     save("extent", atlas.with_data(extent.clip(0, 1)))

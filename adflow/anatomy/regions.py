@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from adflow.anatomy.temporal.entorhinal import refine_entorhinal
+from adflow.anatomy.temporal.entorhinal import fit_lobes, refine_entorhinal
 from adflow.anatomy.temporal.hippocampus import find_hippocampus
 from adflow.imaging import template
 from adflow.imaging.image import Image
@@ -24,7 +24,7 @@ def label_regions(corrected: Image, tissues: Image, warp: Warp) -> tuple[Image, 
     inside = tissues.data.sum(0) > 0.5
     regions, ventricles, shares = _from_atlas(tissues, inside, warp)
     by_atlas = tissues.with_data(regions), tissues.with_data(shares)
-    refine_entorhinal(*by_atlas, ventricles, tissues, warp)
+    refine_entorhinal(*by_atlas, ventricles, tissues, fit_lobes(corrected, tissues, warp.affine, warp.device))
     indices, csf = template.region_indices("Hippocampus"), tissues.data[2].copy()
     with full_precision():  # The setting is the process's, so neither thread may put the default back.
         hippocampi = each(partial(find_hippocampus, corrected, *by_atlas, warp), indices)

@@ -68,6 +68,19 @@ def load_anatomy() -> Image:
     return load_image(TEMPLATE_DIR / "anatomy.nii.gz")
 
 
+@constant
+def load_symmetric() -> Image:
+    """The brain of the symmetric template, on which the atlas was drawn, on :data:`FIELD_GRID`."""
+    return load_image(TEMPLATE_DIR / "symmetric.nii.gz")
+
+
+@constant
+def load_lobes() -> Image:
+    """Around the symmetric template's entorhinal cortices: the nearest region of tissue, the inside of the
+    lobe, which no dura can reach, and tenths of a mm from the entorhinal cortex."""
+    return load_image(TEMPLATE_DIR / "lobes.nii.gz")
+
+
 @cache
 def region_names() -> dict[int, str]:
     return {int(row["index"]): row["name"] for row in read_tsv(TEMPLATE_DIR / "regions.tsv")}

@@ -1,4 +1,4 @@
-"""Dimming the dura and the vessels that a mask holds, which look like cortex in a T1w."""
+"""Hiding from a registration what a mask holds besides the brain: dura, vessels and fluid."""
 
 import numpy as np
 
@@ -6,6 +6,8 @@ from adflow.imaging.image import Image
 from adflow.imaging.resample import blur
 
 _SHELL_MM = 5
+_FLUID, _BRIGHTEST = 0.3, 1.3
+"""The template's CSF, and the level at which vessels and fat are cut off, as multiples of white matter."""
 
 
 def without_meninges(brain: Image) -> Image:
@@ -25,3 +27,12 @@ def without_meninges(brain: Image) -> Image:
             np.maximum(target[:-1], source[1:], out=target[:-1])
             np.minimum(grown, brain.data, out=reached)
     return brain.with_data(reached)
+
+
+def above_fluid(brain: Image) -> Image:
+    """A brain whose white matter is near 1, with its fluid as dark as the space around its mask.
+
+    The template's mask ends at the cortex, and a scan's at the skull. If the two edges could be seen, a warp
+    would match them, and stretch the template's cortex across the gap beside a shrunken lobe.
+    """
+    return brain.with_data(brain.data.clip(_FLUID, _BRIGHTEST) - np.float32(_FLUID))
