@@ -24,12 +24,12 @@ from adflow.imaging.transforms import Warp
 
 _AROUND_LOBES = Grid.upright((61, 41, 36), (-60, -48, -56), 2)
 _NEIGHBOURS = ("Entorhinal", "Parahippocampal", "Fusiform", "Temporal", "Insula")
-"""Words in the names of the regions that may give voxels to the entorhinal cortex, or take them from it."""
-# These three were chosen by the outlines in old heads, and by the volumes of half of the IXI heads.
+"""Words in the names of the regions that may take voxels from the entorhinal cortex."""
+# These three were chosen by the outlines in old heads, and by the volumes of the IXI heads.
 _SMOOTHING_MM = 5
 _SOLID = 0.6
 """A voxel with less tissue than this separates the cortex from the dura."""
-_REACH_MM = 7
+_REACH_MM = 11
 """The longest path from the inside of the lobe, in steps along the axes."""
 _WALL_MM = 2.1
 """The thickness of the horn's wall: one voxel of the coarsest scans that pass QC."""
@@ -63,15 +63,14 @@ def refine_entorhinal(
     box = tissues.grid.box_around(apply_affine(warp.affine, lobes.grid.corners))
     part = tissues.crop(box)
     new, inner = warp.to_native(lobes.with_data(lobes.data[:2]), part.grid, "nearest").data.astype(np.uint8)
-    old = regions.data[box]
+    beyond_mm = warp.to_native(lobes.with_data(lobes.data[2] / 10), part.grid).data
     entorhinal, neighbours = template.region_indices("Entorhinal"), template.region_indices(*_NEIGHBOURS)
-    changed = (np.isin(old, entorhinal) | np.isin(new, entorhinal)) & np.isin(old, [0, *neighbours])
-    old[changed] = (new * np.isin(new, neighbours))[changed]
+    # Beyond the atlas's outline, tissue is more often dura. Large voxels blur the cortex further out.
+    extent = np.where(np.isin(new, entorhinal), 1 - beyond_mm / part.grid.spacing.mean(), 1).clip(min=0)
+    changed = np.isin(regions.data[box], entorhinal) | (np.isin(new, entorhinal) & (extent > 0))
     horn = (ventricles[box] > 0) & (part.data[2] > 0.5)
     cortex = _joined_to(inner > 0, part) & ~_with_wall(horn, part.grid)
-    # Beyond the atlas's outline, tissue is more often dura. Large voxels blur the cortex further out.
-    beyond = warp.to_native(lobes.with_data(lobes.data[2] / 10), part.grid).data * np.isin(new, entorhinal)
-    extent = (1 - beyond / (1 + part.grid.spacing.mean())).clip(min=0)
+    regions.data[box][changed] = (new * np.isin(new, neighbours))[changed]
     shares.data[box][changed] = (part.data[0] * cortex * extent)[changed]
 
 
