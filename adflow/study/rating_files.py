@@ -4,6 +4,7 @@ import fnmatch
 import os
 import re
 import time
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -39,6 +40,11 @@ class Rating:
     rater: str = ""
     """A row without one has its file's name, unless that is ``ratings.tsv``."""
     time: datetime = NO_TIME
+
+    @property
+    def rater_key(self) -> str:
+        """The same for ``A.N.`` and ``an``."""
+        return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", self.rater).lower())) or self.rater
 
     @property
     def settles(self) -> bool:
@@ -105,8 +111,8 @@ def _contradict(one: Rating, other: Rating) -> bool:
 
 def _latest(ratings: Sequence[Rating]) -> list[Rating]:
     """Rows of one rater and time that differ all stay, as nothing says which was meant."""
-    last = {rating.rater.casefold(): rating.time for rating in sorted(ratings, key=lambda r: r.time)}
-    return list(dict.fromkeys(rating for rating in ratings if rating.time == last[rating.rater.casefold()]))
+    last = {rating.rater_key: rating.time for rating in sorted(ratings, key=lambda r: r.time)}
+    return list(dict.fromkeys(rating for rating in ratings if rating.time == last[rating.rater_key]))
 
 
 def _read(file: Path) -> Iterator[tuple[int, Scan, Rating]]:

@@ -156,7 +156,7 @@ def test_a_browser_does_not_bring_back_what_was_changed_or_removed_elsewhere(rev
     ann.press("f", "f", "f")
     first = review.save(ann)
     review.rerun()
-    review.open(bob, "an")  # Ann, at another computer
+    review.open(bob, "a.n.")  # Ann, at another computer
     bob.press("p", "u")
     second = review.save(bob)
     ann.press("w")  # on the page from before both saves

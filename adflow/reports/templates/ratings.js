@@ -4,8 +4,10 @@
 const PREFIX = `adflow-ratings-${key}-${location.pathname}\t`;
 const COLUMNS = ["scan", "verdict", "reason", "rater", "time", "fingerprint"];
 const NO_RATING = { verdict: "", reason: "" };
-const isSameRater = (one, other) => one.toLowerCase() === other.toLowerCase();
-const itemName = (scan, rater) => `${PREFIX}edit\t${scan}\t${rater.toLowerCase()}`;
+// As in rating_files.py: "A.N." and "an" are one rater.
+const raterKey = (rater) => rater.normalize("NFKC").toLowerCase().replace(/[^\p{L}\p{N}]/gu, "") || rater;
+const isSameRater = (one, other) => raterKey(one) === raterKey(other);
+const itemName = (scan, rater) => `${PREFIX}edit\t${scan}\t${raterKey(rater)}`;
 const readEdit = (scan, rater) => JSON.parse(localStorage.getItem(itemName(scan, rater)));
 const writeEdit = (edit) => localStorage.setItem(itemName(edit.scan, edit.rater), JSON.stringify(edit));
 const dropEdit = (edit) => localStorage.removeItem(itemName(edit.scan, edit.rater));
