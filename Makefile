@@ -19,10 +19,10 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# As root on Debian, install what the tests of pages and drawings need. Elsewhere they may skip.
+# As root on Debian, install what the tests of pages need. Elsewhere they may skip.
 test-tools:
-	@if ! { command -v chromium && command -v dot; } >/dev/null && [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null; then \
-		apt-get update -qq && apt-get install -y -qq --no-install-recommends chromium graphviz >/dev/null; \
+	@if ! command -v chromium >/dev/null && [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null; then \
+		apt-get update -qq && apt-get install -y -qq --no-install-recommends chromium >/dev/null; \
 	fi
 
 test: lint test-tools

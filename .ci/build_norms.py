@@ -12,9 +12,12 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+from pathlib import Path
+
 from adflow.bids.description import output_origin
 from adflow.bids.results import mixed_methods
 from adflow.files import write_json
+from adflow.models.recipe import load_recipe
 from adflow.stats.norms.controls import find_controls
 from adflow.stats.norms.file import BUNDLED, NORMS_DIR
 from adflow.stats.norms.fit import fit_norms, measure_voxel_effect
@@ -22,12 +25,11 @@ from tests.benchmarks import voxel_size
 from tests.datasets import REAL_DATA
 
 CREDIT = (
-    "The IXI scans (brain-development.org/ixi-dataset, CC BY-SA 3.0) were downsampled by CBICA. The effect "
-    "of voxel size was measured on heads from AOMIC (doi:10.1038/s41597-021-00870-6), MNE's sample data "
-    "(doi:10.1016/j.neuroimage.2013.10.027), studyforrest (doi:10.1038/sdata.2014.3) and OASIS "
-    '(doi:10.1162/jocn.2007.19.9.1498): "Data were provided by OASIS-1: Cross-Sectional: Principal '
-    "Investigators: D. Marcus, R. Buckner, J. Csernansky, J. Morris; P50 AG05681, P01 AG03991, "
-    'P01 AG026276, R01 AG021910, P20 MH071616, U24 RR021382".'
+    "The norms are from IXI scans (brain-development.org/ixi-dataset, CC BY-SA 3.0), downsampled by CBICA. "
+    "Their allowance for voxel size was measured on AOMIC (doi:10.1038/s41597-021-00870-6), MNE's sample "
+    "data (doi:10.1016/j.neuroimage.2013.10.027), studyforrest (doi:10.1038/sdata.2014.3) and OASIS."
+    # Word for word as the bundled model has it, so that the methods text says it once.
+    f"\n\n{load_recipe(str(Path(__file__).with_name('oasis1.toml'))).acknowledgement}"
 )
 LEAST_PAIRS = 6
 

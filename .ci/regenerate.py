@@ -19,10 +19,10 @@ def write_example_tree(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     with tempfile.TemporaryDirectory() as out:
         assert main([str(DEMO), out, "participant"]) == 0
-        shutil.copytree(out, folder, ignore=shutil.ignore_patterns("runs", "workflow.svg"))
+        shutil.copytree(out, folder, ignore=shutil.ignore_patterns("runs"))
     folder.chmod(0o755)
     for file in folder.rglob("*"):
-        if file.suffix in (".gz", ".h5", ".html", ".jpg") or file.parent.name == "inputs":
+        if file.suffix in (".gz", ".h5", ".html", ".jpg", ".pdf", ".svg") or file.parent.name == "inputs":
             file.write_bytes(b"")
 
 
@@ -40,10 +40,10 @@ def write_graphs(folder: Path) -> None:
                 ),
                 Path(out),
             )
-            for suffix in ("dot", "svg"):
+            for suffix in ("dot", "svg", "pdf"):
                 shutil.copyfile(Path(out, f"workflow.{suffix}"), folder / f"{engine}.{suffix}")
 
 
 if __name__ == "__main__":
-    write_example_tree(ROOT / "bids_derivatives")
     write_graphs(ROOT / "workflows/graphs")
+    write_example_tree(ROOT / "bids_derivatives")

@@ -16,8 +16,8 @@ EXAMPLE = REPOSITORY / "bids_derivatives"
 
 def files(root):
     paths = (path.relative_to(root) for path in root.rglob("*") if path.is_file())
-    # Run folders are named by time, and the drawing needs Graphviz.
-    return sorted(path for path in paths if "runs" not in path.parts and path.name != "workflow.svg")
+    # Run folders are named by time.
+    return sorted(path for path in paths if "runs" not in path.parts)
 
 
 def test_a_run_writes_the_files_of_the_example(demo_run):

@@ -4,8 +4,6 @@
 #   apptainer build adflow.sif docker-daemon:adflow:latest
 FROM python:3.11-slim
 
-RUN apt-get update && apt-get install -y --no-install-recommends graphviz && rm -rf /var/lib/apt/lists/*
-
 # PyTorch comes first, in its small build for the CPU. The default one brings gigabytes of CUDA.
 ARG TORCH_BUILD=cpu
 COPY .ci/constraints.txt /source/

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import cc3d
 import numpy as np
 
+from adflow.captions import Caption
 from adflow.imaging import template
 from adflow.imaging.image import Image, bounding_box
 from adflow.imaging.resample import blur, coarsen, regrid, resample
@@ -51,6 +52,7 @@ class _Levels:
     csf: float
 
 
+@Caption("Lesion detection", "WM hypointensities and cavities", "lesion mask, corrected tissue maps")
 def correct_tissues(corrected: Image, tissues: Image, warp: Warp) -> tuple[Image, Image]:
     """The tissue fractions with lesions as white matter and cavities as CSF, and the mask of the lesions."""
     data, (lesions, rims) = tissues.data.copy(), np.zeros((2, *corrected.grid.shape), bool)

@@ -22,7 +22,7 @@ from adflow.imaging.threads import each, together
 from adflow.imaging.transforms import Warp
 
 
-@Caption("Native-space maps", "", "GM, WM, CSF and lesion maps")
+@Caption("Native-space maps", "on the scan's own grid", "GM, WM, CSF and lesion maps")
 def native_maps(head: Grid, corrected: Image, tissues: Image, lesions: Image, folder: Path) -> list[Path]:
     mask = corrected.data > 0
     gm, wm, csf = tissues.data

@@ -30,7 +30,7 @@ _MOST_SPILL_ML = 12
 _MARGIN_MM = 8
 
 
-@Caption("Brain extraction", "deepbet, a 3D U-Net", "brain mask")
+@Caption("Brain extraction", "deepbet, a 3D CNN", "brain mask")
 def extract_brain(head: Image, pose: Pose, device: str = "cpu") -> Image:
     """The head cropped to its brain: at least 1 inside the mask, which has no holes, and 0 outside."""
     mask = has_signal(head) if pose.stripped and not pose.loose else _network_mask(head, pose, device)

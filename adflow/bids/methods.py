@@ -1,8 +1,9 @@
 """The methods text of stored results, from what each of them records, and its references."""
 
+import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -16,28 +17,32 @@ from adflow.data import DATA_DIR
 from adflow.files import read_json
 
 CITATION = re.compile(r"(?<=[\[ ])@(\w+)(?=[\];])")
-ACKNOWLEDGEMENTS = "Acknowledgements"
-"""The heading that comes last."""
+QUALITY_CONTROL, ACKNOWLEDGEMENTS = "Quality control", "Acknowledgements"
+"""The headings of the counts of scans, and of what comes last."""
+_LONGEST_JOINED = 700
+"""A text of more letters is a paragraph of its own."""
 
 Passage = tuple[str, tuple[str, ...]]
 """A stage's name, and the paragraphs that one of its results records."""
 
 
-def passages(out_dir: Path, scans: Iterable[Scan]) -> dict[Passage, Scan]:
-    """The different passages of these scans' results, each with the first scan that has it."""
-    found: dict[Passage, Scan] = {}
-    unrecorded = cache(lambda version: _unrecorded(out_dir, version))
-    for scan in sorted(scans):
-        for stage in stage_tables():
-            made = read_provenance(out_dir, scan, stage) or read_provenance(out_dir, scan.person, stage)
-            paragraphs = made.methods if made else ()
-            if made and not paragraphs and stage == IMAGES:
-                paragraphs = unrecorded(made.version)
-            elif made and not paragraphs and stage == CLASSIFICATION:
-                paragraphs = model_paragraphs(described_models(out_dir, scan))
-            if paragraphs:
-                found.setdefault((stage, tuple(paragraphs)), scan)
-    return found
+def passages(folders: Sequence[Path], scans: Collection[Scan]) -> dict[Passage, set[Scan]]:
+    """The different passages of these scans' results, each with the scans that have it.
+
+    ``folders`` are the output folder, and the private one if its results are to be described too.
+    """
+    found: dict[Passage, set[Scan]] = defaultdict(set)
+    unrecorded = cache(lambda version: _unrecorded(folders[0], version))
+    for folder, scan, stage in itertools.product(folders, scans, stage_tables()):
+        made = read_provenance(folder, scan, stage) or read_provenance(folder, scan.person, stage)
+        recorded = made.methods if made else ()
+        if made and not recorded and stage == IMAGES:
+            recorded = unrecorded(made.version)
+        elif made and not recorded and stage == CLASSIFICATION:
+            recorded = model_paragraphs(described_models(folder, scan))
+        if recorded:
+            found[stage, tuple(recorded)].add(scan)
+    return dict(found)
 
 
 def paragraphs(markdown: str) -> Iterator[str]:
@@ -51,18 +56,52 @@ def paragraphs(markdown: str) -> Iterator[str]:
                 yield heading + text
 
 
-def methods_text(found: Iterable[Passage]) -> str:
-    """Markdown that gives each paragraph once, and marks those that apply only to some scans."""
-    by_stage = defaultdict(list)
-    for stage, recorded in sorted(found):
-        by_stage[stage].append(recorded)
-    return "\n\n".join(text for stage in stage_tables() for text in _merged(by_stage[stage]))
+def methods_text(found: Mapping[Passage, set[Scan]], quality: str = "", counts: bool = True) -> str:
+    """Markdown that says each thing once, under its heading, and of how many scans if not of all.
+
+    ``quality`` ends the section on quality control. Without ``counts``, the scans are only examples.
+    """
+    sections: dict[str, list[tuple[str, bool]]] = defaultdict(list)
+    for stage in stage_tables():
+        variants = {recorded: scans for (name, recorded), scans in sorted(found.items()) if name == stage}
+        total = len(set().union(*variants.values()))
+        for paragraph, scans in _scans_by_paragraph(variants).items():
+            heading, _, text = paragraph.removeprefix("## ").rpartition("\n\n")
+            is_apart = heading in ("", ACKNOWLEDGEMENTS) or len(text) > _LONGEST_JOINED
+            if len(scans) < total and heading != ACKNOWLEDGEMENTS:
+                is_apart |= bool(re.search(r"\. [A-Z]", text))  # or it is not clear where the exception ends
+                text = _only_for(f"{len(scans)} of the {total}" if counts else "some", text)
+            # Up to 0.3.0 no paragraph had a heading.
+            sections[heading or ("" if stage == IMAGES else stage.capitalize())].append((text, is_apart))
+    if quality:
+        sections[QUALITY_CONTROL].append((quality, False))
+    order = sorted(sections, key=lambda heading: (bool(heading), heading == ACKNOWLEDGEMENTS))
+    return "\n\n".join(part for heading in order for part in _section(heading, sections[heading]))
 
 
-def _merged(variants: list[tuple[str, ...]]) -> Iterator[str]:
-    places = {text: place for variant in reversed(variants) for place, text in enumerate(variant)}
-    for text in sorted(places, key=lambda text: (places[text], text)):
-        yield text if all(text in variant for variant in variants) else f"For some scans: {text}"
+def _scans_by_paragraph(variants: Mapping[tuple[str, ...], set[Scan]]) -> dict[str, set[Scan]]:
+    """In the order of the texts. Of two paragraphs in one place, that of more scans comes first."""
+    places: dict[str, int] = {}
+    scans_of: dict[str, set[Scan]] = defaultdict(set)
+    for recorded, scans in variants.items():
+        for place, paragraph in enumerate(part for text in recorded for part in paragraphs(text)):
+            places.setdefault(paragraph, place)
+            scans_of[paragraph] |= scans
+    return dict(sorted(scans_of.items(), key=lambda item: (places[item[0]], -len(item[1]))))
+
+
+def _only_for(share: str, text: str) -> str:
+    starts_with_word = re.match(r"[A-Z][a-z]* ", text)
+    return f"For {share} scans, {text[0].lower() + text[1:] if starts_with_word else text}"
+
+
+def _section(heading: str, texts: Iterable[tuple[str, bool]]) -> Iterator[str]:
+    """The heading and its paragraphs. Texts that are not to stand apart run on."""
+    if heading:
+        yield f"## {heading}"
+    for is_apart, run in itertools.groupby(dict(texts).items(), key=lambda item: item[1]):
+        parts = [text for text, _ in run]
+        yield from parts if is_apart else [" ".join(parts)]
 
 
 def listed(items: Iterable[str], conjunction: str = "and") -> str:
@@ -91,8 +130,9 @@ def resolved(text: str) -> tuple[str, list[str]]:
         return "({})".format("; ".join(_author_and_year(works[key]) for key in keys))
 
     cited = re.sub(r"\[@\w+(; @\w+)*\]", cite, text)
-    narrative = re.sub(r"(\w+ et al\.) \(\1, (\d+)\)", r"\1 (\2)", cited)
-    return narrative, sorted(map(_reference, works.values()), key=str.casefold)
+    cited = re.sub(r"(\w+ et al\.) \(\1, (\d+)\)", r"\1 (\2)", cited)  # Bae et al. (2020)
+    cited = re.sub(r"(\w+ et al\.) (\d+)(, doi:\S+) \(\1, \2\)", r"\1 \2\3", cited)  # A credit had cited it.
+    return cited, sorted(map(_reference, works.values()), key=str.casefold)
 
 
 def _fields(entry: str) -> dict[str, str]:
@@ -117,9 +157,10 @@ def _reference(work: Mapping[str, str]) -> str:
 
 
 def with_citations(credit: str) -> str:
-    """A model's or norms' own credit, with a citation after each DOI or address in the bibliography."""
+    """A model's or norms' own credit, with a citation for each DOI or address in the bibliography."""
     for key, entry in _bibliography().items():
         if link := re.search(r"(?:doi = \{|url = \{https://)(.+)\}", entry):
+            credit = credit.replace(f"(doi:{link[1]})", f"[@{key}]")
             credit = re.sub(rf"{re.escape(link[1])}(?![\w/])", rf"\g<0> [@{key}]", credit)
     return credit
 

@@ -104,6 +104,8 @@ def _probabilities(info: ModelInfo) -> Iterator[str]:
         origin = "fixed in the recipe" if info.recipe.threshold else "Youden's, from validation data"
         yield f"The prediction is {info.classes[1]} when its probability is {info.threshold:.3f} or more."
         yield f"That threshold is {origin}."
+    if info.least_age:
+        yield f"Nobody under {info.least_age} gets a class."
     if adjustment := info.age_adjustments.get(MODEL):
         ages = adjustment.curve.ages
         yield (

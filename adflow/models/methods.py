@@ -1,9 +1,11 @@
 """A trained model in the prose of a paper's methods section. Importing this does not import torch."""
 
+import re
 from collections.abc import Iterable, Iterator
 
 from adflow.bids import names
 from adflow.bids.methods import ACKNOWLEDGEMENTS, listed, with_citations
+from adflow.captions import Caption
 from adflow.models.folder import ModelInfo, Score
 from adflow.models.recipe import OWN_NETWORK, AugmentationSpec, InputSpec, Recipe, SplitSpec, TrainingSpec
 
@@ -32,8 +34,16 @@ def model_paragraph(info: ModelInfo, saliency: bool = False) -> str:
     return "".join(f"\n{' '.join(part.split())}\n" for part in parts)
 
 
-def network_names(recipe: Recipe) -> str:
-    return listed(_NETWORKS.get(name, f"the network {name}") for name in recipe.network.architectures)
+def model_caption(info: ModelInfo) -> Caption:
+    """For the figure of the workflow."""
+    networks = re.sub(r"^an? |(?<= )an? | \[@.*?\]", "", _networks(info.recipe))
+    if info.target:
+        return Caption(f"Regression ({info.name})", networks, f"estimate of {info.target}")
+    return Caption(f"Classification ({info.name})", networks, f"probabilities of {listed(info.classes)}")
+
+
+def _networks(recipe: Recipe) -> str:
+    return listed(_NETWORKS.get(name, f"a network named {name}") for name in recipe.network.architectures)
 
 
 def use_paragraph(info: ModelInfo, saliency: bool = False) -> str:
@@ -49,14 +59,15 @@ def _use(info: ModelInfo, saliency: bool) -> Iterator[str]:
     )
     kind = "an ensemble of " if len(recipe.network.architectures) > 1 else ""
     yield f"Scans that did not fail quality control {task} by the model *{info.name}*,"
-    yield f"{kind}{network_names(recipe)}, for research and not for diagnosis."
+    yield f"{kind}{_networks(recipe)}."
     yield from _input(recipe.input)
     if info.age_adjustments:
         yield "Where the age was known, the mean score of healthy people of that age was subtracted."
     if info.least_age:
-        yield f"People under {info.least_age}, far younger than the model's patients, were given no class."
+        yield "People more than five years younger than its youngest patient were given no class."
     if saliency:
         yield "Saliency maps were computed from smoothed gradients [@simonyan2014]."
+    yield "The predictions are for research and are not a diagnosis."
 
 
 def _input(spec: InputSpec) -> Iterator[str]:
@@ -95,12 +106,11 @@ def _people(info: ModelInfo) -> Iterator[str]:
     facts = [listed(f"{count} {name}" for name, count in info.people.items())] if info.classes else []
     facts += ["aged {:.0f} to {:.0f}".format(*info.age_range)] if info.age_range else []
     scans = "all scans" if cohort.scans == "all" else "the first scan"
-    yield (
-        f"The model was trained and validated on {scans} of each of {sum(info.people.values())} people"
-        f"{' ({})'.format('; '.join(facts)) if facts else ''} from {info.dataset or 'an unnamed dataset'}."
-    )
+    details = f" ({'; '.join(facts)})" if facts else ""
+    yield f"The model was developed on {scans} of each of {sum(info.people.values())} people{details}"
+    yield f"in the dataset *{info.dataset}*." if info.dataset else "in an unnamed dataset."
     if cohort.select:
-        yield f"They were selected by {listed(f'`{condition}`' for condition in cohort.select)}."
+        yield f"Inclusion required {listed(map(_condition, cohort.select))}."
     if cohort.conversion:
         first, second = cohort.conversion
         yield f"Conversion was a change from {first} to {second} within {cohort.within_months} months."
@@ -119,7 +129,7 @@ def _splits(split: SplitSpec, trial: int, strata: str) -> Iterator[str]:
     test = f"a test set of {split.test:.0%}, which played no part in training, and " if split.test else ""
     if split.folds > 1:
         yield f"People were divided, {how}, into {test}{split.folds} folds."
-        yield "Each fold validated networks that were trained on the others, and their outputs were averaged."
+        yield "Each fold was held out in turn for validation, and the resulting networks were averaged."
     else:
         rest = f"sets for validation ({split.validation:.0%}) and training"
         yield f"People were divided, {how}, into {test}{rest}."
@@ -145,8 +155,8 @@ def _fitting(recipe: Recipe) -> Iterator[str]:
     if spec.keep_best:
         yield "The epoch with the least validation loss was kept."
     if spec.emphasize:
-        rules = listed((f"`{rule}`" for rule in spec.emphasize), "or")
-        yield f"Scans with {rules} were shown again in each epoch."
+        rules = listed(map(_condition, spec.emphasize), "or")
+        yield f"Scans with {rules} were shown twice an epoch."
     changes = [f"random {listed(found)}"] if (found := _augmentations(recipe.augmentation)) else []
     if any(name.startswith("hippocampus_") for name in network.architectures):
         changes.append("simulated hippocampal atrophy")
@@ -185,6 +195,10 @@ def _calibration(info: ModelInfo) -> Iterator[str]:
         origin = "fixed beforehand" if info.recipe.threshold else "by Youden's index"
         rule = f"the threshold for {info.classes[1]} was {info.threshold:.2f}, {origin}"
     yield f"Probabilities were calibrated by Platt scaling {data}, and {rule}."
+
+
+def _condition(text: str) -> str:
+    return text.replace(">=", "≥").replace("<=", "≤").replace("!=", "≠").replace("==", "=")
 
 
 def _by(lengths: Iterable[float]) -> str:

@@ -21,6 +21,7 @@ from adflow.reports.slices import WHOLE_BRAIN, Figure, Panel, Volume, greys
 from adflow.stats.analysis.files import AnalysisFiles
 from adflow.stats.mean_maps import MeanMap
 from adflow.stats.outliers import LEAST_FOR_OUTLIERS, OUTLYING_Z, QUALITY, key_numbers
+from adflow.study.counts import count_scans
 from adflow.study.ratings import read_result
 
 PAGE = "group.html"
@@ -54,7 +55,9 @@ def write_group_page(folder: Path, out_dir: Path, group: Group) -> Path:
 
     results, outliers, (_, dataset) = group.results, group.outliers, output_origin(out_dir)
     verdicts, models = Counter(r.verdict for r in results), _models(out_dir, results)
-    methods, references = methods_html(out_dir, [result.scan for result in results if result.processed])
+    methods, references = methods_html(
+        out_dir, [r.scan for r in results if r.processed], count_scans(results)
+    )
     return write_page(
         folder / PAGE,
         "group.html",

@@ -4,10 +4,11 @@ import base64
 from pathlib import Path
 from typing import Any
 
+from adflow.bids.methods import resolved
 from adflow.bids.tsv import MISSING, read_tsv
 from adflow.files import read_json
 from adflow.reports.morphometry_figure import Group, Panel, write_figure, write_measures_figure
-from adflow.reports.page import numbered, write_page
+from adflow.reports.page import write_page
 from adflow.reports.slices import Volume
 from adflow.stats.analysis.files import AnalysisFiles
 from adflow.stats.analysis.methods import in_words
@@ -34,7 +35,7 @@ def write_analysis_page(files: AnalysisFiles) -> None:
         row | {"characteristic": in_words(row["characteristic"]), "p": _typed({"p": row["p"]})["p"]}
         for row in read_tsv(files.regions("_cohort.tsv"))
     ]
-    methods, references = numbered(about["Description"])
+    methods, references = resolved(about["Description"])
     write_page(
         files.page,
         "analysis.html",

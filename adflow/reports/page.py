@@ -1,7 +1,7 @@
 """Writing a self-contained HTML page from one of the templates, and the methods text as a part of one."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 from markupsafe import Markup
 
 from adflow import __version__
-from adflow.bids.methods import CITATION, methods_text, passages, references
+from adflow.bids.methods import methods_text, passages, resolved
 from adflow.bids.names import Scan
 from adflow.data.regions import measure_name
 from adflow.files import write_text
@@ -32,36 +32,26 @@ def write_page(path: Path, template: str, **content: Any) -> Path:
     return write_text(path, _environment().get_template(template).render(version=__version__, **content))
 
 
-def methods_html(out_dir: Path, scans: Iterable[Scan]) -> tuple[Markup, list[str]]:
-    """The methods that these scans' results record, with numbered citations, and the references in order."""
-    text, cited = numbered(methods_text(passages(out_dir, scans)))
-    return markdown(text), cited
+def methods_html(out_dir: Path, scans: Collection[Scan], quality: str = "") -> tuple[Markup, list[str]]:
+    """The methods that these scans' results record, with their citations resolved, and the references."""
+    return _as_html(methods_text(passages([out_dir], scans), quality))
 
 
-def numbered(text: str) -> tuple[str, list[str]]:
-    """The text with numbers for its citations, and the references in order."""
-    entries = references(text)
-    numbers = {key: str(number) for number, key in enumerate(entries, 1)}
-    with_numbers = CITATION.sub(lambda found: numbers.get(found[1], found[0]), text)
-    return with_numbers, [_reference(entry) for entry in entries.values()]
+def write_citation(path: Path, text: str) -> Path:
+    """A methods text as a page from which to paste."""
+    methods, references = _as_html(text)
+    return write_page(path, "citation.html", methods=methods, references=references)
+
+
+def _as_html(text: str) -> tuple[Markup, list[str]]:
+    cited, references = resolved(text)
+    lower = re.sub(r"^## ", "### ", cited, flags=re.MULTILINE)
+    return Markup(MarkdownIt("zero").enable(["heading", "emphasis", "backticks"]).render(lower)), references
 
 
 def markdown(text: str) -> Markup:
     """Paragraphs, emphasis, code and links. HTML stays text, and no image is fetched."""
     return Markup(MarkdownIt("zero").enable(["emphasis", "backticks", "link"]).render(text))
-
-
-def _reference(entry: str) -> str:
-    fields = {
-        name: re.sub(r"[{}]", "", value)
-        for name, value in re.findall(r"(\w+) = \{((?:[^{}]|\{[^{}]*\})*)\}", entry)
-    }
-    first, *others = fields.get("author", "").split(" and ")
-    authors = first.split(",")[0] + (" et al." if others else "")
-    year = f" ({fields['year']})" if "year" in fields else ""
-    link = f"doi:{fields['doi']}" if "doi" in fields else fields.get("url", "").removeprefix("https://")
-    parts = (authors + year, fields.get("title"), fields.get("journal") or fields.get("booktitle"))
-    return "".join(f"{part.removesuffix('.')}. " for part in parts if part) + link
 
 
 def plain(name: str) -> str:

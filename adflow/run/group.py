@@ -20,7 +20,7 @@ from adflow.files import remove_partials
 from adflow.reports.group import Group, write_group_page
 from adflow.reports.review import write_review_page
 from adflow.run import group_tables
-from adflow.run.logs import update_methods
+from adflow.run.logs import describe_study
 from adflow.run.person import update_rated_reports
 from adflow.stats.analysis.files import AnalysisFiles
 from adflow.stats.analysis_sources import is_up_to_date
@@ -65,7 +65,7 @@ def run_group(settings: Settings) -> list[Result]:
         group, review = _write_shared_files(settings, study, change, space, notices)
         page, outdated = _write_pages(settings, study, change, group)
     update_rated_reports(settings, results)
-    update_methods(out_dir, [result.scan for result in results])
+    describe_study(settings, results)
     print("\n".join([*group.notices, *moved, *outdated, _summary(group), *findings]))
     print(f"To look at each scan and rate it, open '{review}'")
     print(f"The page is '{page}'")

@@ -1,45 +1,72 @@
 """What a run records in ``logs/``: its methods, references, graph and settings."""
 
+import json
 import re
-import shutil
-import subprocess
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
 from adflow import __version__
 from adflow.bids.locks import lock_shared_files
-from adflow.bids.methods import earlier_text_file, methods_text, passages, references
+from adflow.bids.methods import Passage, earlier_text_file, methods_text, passages, references
 from adflow.bids.names import QC, Scan, scans_with
-from adflow.bids.products import ATLASES, CLASSIFICATION, NORMS
+from adflow.bids.products import ATLASES, CLASSIFICATION, IMAGES, NORMS
 from adflow.bids.provenance import Provenance
+from adflow.bids.raw import scan_of
+from adflow.bids.results import Result
 from adflow.files import digest, read_json, write_json, write_text
 from adflow.models.folder import read_model
 from adflow.stats.norms.file import read_norms
+from adflow.study.counts import count_scans
 from adflow.workflows.settings import Job, Settings
 from adflow.workflows.stages import STAGES
 
+_NOT_COUNTED = "*The group level adds the numbers of scans here.*"
+_EXAMPLE = Path("sub-01/anat/sub-01_T1w.nii.gz")
+
+
+def describe_study(settings: Settings, results: Sequence[Result]) -> None:
+    """Write the methods text of these results, with their counts.
+
+    What was fitted to the dataset's labels is described only in a second text, in the private folder.
+    """
+    out_dir, scans, counts = settings.out_dir, {result.scan for result in results}, count_scans(results)
+    shared = passages([out_dir], scans)
+    whole = passages([out_dir, settings.private], scans) if settings.private.is_dir() else shared
+    with lock_shared_files(out_dir):
+        if shared:
+            _keep_earlier_text(out_dir)
+            _write_text(methods_text(shared, counts), out_dir / "logs")
+        if shared and settings.selection.is_everything:
+            _write_examples(out_dir, shared)
+        if whole != shared or (settings.private / "logs/CITATION.md").exists():
+            _write_text(methods_text(whole, counts), settings.private / "logs")
+
 
 def update_methods(out_dir: Path, scans: Iterable[Scan]) -> None:
-    """Make ``CITATION.md`` describe the results in the folder, of which those of ``scans`` may be new.
+    """After a run on a few ``scans``, make the text describe all results without reading them all.
 
     ``methods.json`` names one example scan for each passage of the text. The other scans are read only if
     an example no longer has its passage.
     """
-    logs, known = out_dir / "logs", None
+    known = None
     with lock_shared_files(out_dir):
         with suppress(OSError, ValueError, TypeError):
-            known = dict(read_json(logs / "methods.json"))
-        found = passages(out_dir, {*scans, *map(Scan, (known or {}).values())})
+            known = dict(read_json(out_dir / "logs/methods.json"))
+        found = passages([out_dir], {*scans, *map(Scan, (known or {}).values())})
         if known is None or not known.keys() <= {digest(passage)[:16] for passage in found}:
-            found = passages(out_dir, scans_with(out_dir, QC))
-        index = dict(sorted((digest(passage)[:16], scan.name) for passage, scan in found.items()))
-        if found and (index != known or not (logs / "CITATION.md").exists()):
+            found = passages([out_dir], scans_with(out_dir, QC))
+        if found:
             _keep_earlier_text(out_dir)
-            _write_text(methods_text(found), logs)
-            write_json(logs / "methods.json", index)
+            _write_text(methods_text(found, _NOT_COUNTED, counts=False), out_dir / "logs")
+            _write_examples(out_dir, found)
+
+
+def _write_examples(out_dir: Path, found: Mapping[Passage, set[Scan]]) -> None:
+    examples = {digest(passage)[:16]: min(scans).name for passage, scans in found.items()}
+    _write_if_changed(out_dir / "logs/methods.json", json.dumps(examples, indent=2, sort_keys=True) + "\n")
 
 
 def _keep_earlier_text(out_dir: Path) -> None:
@@ -51,38 +78,36 @@ def _keep_earlier_text(out_dir: Path) -> None:
 
 
 def _write_text(text: str, logs: Path) -> None:
-    write_text(logs / "CITATION.bib", "\n\n".join(references(text).values()) + "\n")
-    write_text(logs / "CITATION.md", f"{text}\n")
+    if _write_if_changed(logs / "CITATION.md", f"{text}\n") or not (logs / "CITATION.html").exists():
+        from adflow.reports.page import write_citation  # Jinja, which a run with nothing to do never needs
+
+        write_text(logs / "CITATION.bib", "\n\n".join(references(text).values()) + "\n")
+        write_citation(logs / "CITATION.html", text)
 
 
-def write_plan(settings: Settings, logs: Path, with_methods: bool = False) -> list[str]:
-    """Draw the graph of a scan, and for a dry run describe it too. Returns notices for the user."""
-    from adflow.workflows.graph import to_dot  # These load Nipype, which the parent process avoids.
+def _write_if_changed(file: Path, text: str) -> bool:
+    if is_changed := not (file.exists() and file.read_bytes() == text.encode()):
+        write_text(file, text)
+    return is_changed
+
+
+def write_plan(settings: Settings, logs: Path, with_methods: bool = False) -> None:
+    """Draw the graph of a scan, and for a dry run describe it too."""
+    from adflow.workflows.graph import figure, steps, vector  # These load Nipype, which the parent avoids.
     from adflow.workflows.scan import init_scan_wf
 
     asked_for = {CLASSIFICATION: settings.models, NORMS: settings.norms, ATLASES: settings.atlases}
     stages = [stage for stage in STAGES if stage.scope == "scan" and asked_for.get(stage.name, True)]
     due = {stage.name: Provenance(stage.revision, "") for stage in stages}
-    workflow = init_scan_wf(settings=settings, job=Job(Path("sub-01/anat/sub-01_T1w.nii.gz"), due))
-    dot = to_dot(workflow)
+    workflow = init_scan_wf(settings=settings, job=Job(_EXAMPLE, due))
+    graph = steps.steps_of(workflow)
+    drawing = figure.draw(graph)
     with lock_shared_files(settings.out_dir):
         if with_methods:
-            _write_text("\n\n".join(workflow.paragraphs()), logs)
-        return _write_graph(dot, logs / "workflow.dot")
-
-
-def _write_graph(dot: str, graph: Path) -> list[str]:
-    if graph.exists() and graph.with_suffix(".svg").exists() and graph.read_text(encoding="utf-8") == dot:
-        return []
-    graph.with_suffix(".svg").unlink(missing_ok=True)
-    write_text(graph, dot)
-    if not shutil.which("dot"):
-        return ["Graphviz is not installed, so logs/workflow.dot was not drawn as workflow.svg."]
-    drawn = subprocess.run(["dot", "-Tsvg"], input=dot, capture_output=True, encoding="utf-8", check=False)
-    if drawn.returncode:
-        return ["Graphviz could not draw logs/workflow.dot as workflow.svg."]
-    write_text(graph.with_suffix(".svg"), drawn.stdout)
-    return []
+            _write_text(methods_text({(IMAGES, tuple(workflow.paragraphs())): {scan_of(_EXAMPLE)}}), logs)
+        write_text(logs / "workflow.dot", steps.to_dot(graph))
+        write_text(logs / "workflow.svg", vector.to_svg(drawing))
+        write_text(logs / "workflow.pdf", vector.to_pdf(drawing))
 
 
 def write_settings(settings: Settings) -> Path:

@@ -9,6 +9,7 @@ from pathlib import Path
 from adflow.bids.derivatives import check_output_folder, write_dataset_files
 from adflow.bids.locks import kept_work_folder
 from adflow.bids.raw import Found, find_by_participant, merge, scan_of
+from adflow.bids.results import ERROR, Result
 from adflow.engines.registry import ENGINES, call_with
 from adflow.models.folder import check_models
 from adflow.run.execution.plugin import read_plugin
@@ -16,12 +17,13 @@ from adflow.run.execution.pool import Pool
 from adflow.run.execution.resources import allocated_gb, count_workers
 from adflow.run.execution.worker import Worker, first_worker
 from adflow.run.guards import check_same_dataset, check_same_method, check_work_folder, note_revision
-from adflow.run.logs import update_methods, write_plan, write_settings
+from adflow.run.logs import describe_study, update_methods, write_plan, write_settings
 from adflow.run.outcome import Outcome, summarise
 from adflow.run.progress import Progress
 from adflow.run.queue import announce, process_all
 from adflow.run.runner import Runner
 from adflow.run.table_notices import check_labels, check_own_files
+from adflow.study.ratings import read_result
 from adflow.workflows.settings import Settings
 from adflow.workflows.stages import IMAGES_REVISION
 
@@ -57,11 +59,21 @@ def run_participants(settings: Settings, first: Worker | None = None) -> list[Ou
     for outcome in outcomes:
         if outcome.error:
             print(f"Not processed: {outcome.name}: {outcome.error}")
-    update_methods(settings.out_dir, [scan_of(Path(outcome.name)) for outcome in outcomes])
+    _describe(settings, outcomes)
     if notice := note_revision(settings):
         progress.say(notice)
     print(f"Results are in '{settings.out_dir}'")
     return outcomes
+
+
+def _describe(settings: Settings, outcomes: list[Outcome]) -> None:
+    """Bring the methods text up to date. Only a run on the whole dataset may read enough to count."""
+    out_dir, by_scan = settings.out_dir, {scan_of(Path(outcome.name)): outcome for outcome in outcomes}
+    if settings.selection.is_everything:
+        results = [Result(s, ERROR) if o.error else read_result(out_dir, s) for s, o in by_scan.items()]
+        describe_study(settings, results)
+    elif not (all(outcome.skipped for outcome in outcomes) and (out_dir / "logs/CITATION.md").exists()):
+        update_methods(out_dir, by_scan)
 
 
 def _checked_listing(settings: Settings) -> tuple[Iterable[Found], int]:
@@ -86,6 +98,7 @@ def _dry_run(settings: Settings, found: Found) -> None:
     # The methods that describe existing results are not replaced by those of a run that never happens.
     logs = run_folder if any(settings.out_dir.glob("sub-*")) else settings.out_dir / "logs"
     refused = (f"{name} would be refused: {cause}" for name, cause in found.refused.items())
-    for line in [*map(str, found.files), *refused, *write_plan(settings, logs, with_methods=True)]:
+    write_plan(settings, logs, with_methods=True)
+    for line in [*map(str, found.files), *refused]:
         progress.say(line)
     print(f"Dry run: nothing was processed. The methods and graph are in '{logs}'")

@@ -150,8 +150,7 @@ class Runner:
                 started = time.monotonic()
                 worker.start(execute.warm_up)
                 if self._first_job.acquire(blocking=False):
-                    for notice in worker.call(write_plan, settings, settings.out_dir / "logs"):
-                        self.progress.say(notice)
+                    worker.call(write_plan, settings, settings.out_dir / "logs")
                 worker.call(execute.run_job, settings, job, self._pool.threads, work, self._plugin)
                 return time.monotonic() - started
         finally:  # The worker may have been killed.

@@ -1,5 +1,6 @@
 """From one raw T1w file to all of its finished images and tables, in the work folder."""
 
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 from pkgutil import resolve_name
@@ -32,10 +33,36 @@ PORTS = tuple(product.port for product in PRODUCTS if product.port)
 _HEAD_FIT = """Following Bae et al. [@bae2020], a head that had not been stripped was fitted rigidly to the
     template's with ANTs [@tustison2021], on a 1 mm grid of 256³ voxels."""
 _EXTRACTION = {
-    "auto": "Unless a scan was already skull-stripped, the brain was extracted with deepbet {} [@fisch2024].",
+    "auto": "The brain was extracted with deepbet {} [@fisch2024], unless the scan was skull-stripped.",
     "force": "The brain was extracted with deepbet {} [@fisch2024].",
-    "skip": "The scans had been skull-stripped beforehand.",
+    "skip": "The images had been skull-stripped beforehand.",
 }
+_OUTPUTS = """
+## Tissue segmentation
+Hypointense lesions, found where the warped template has only WM, were measured and counted as WM.
+Wide cavities were counted as CSF.
+
+## Tissue maps in template space
+The tissue maps were warped to the template at 1 mm (157×189×156 voxels), with and without modulation by the
+Jacobian determinant.
+
+## Regional volumes
+The CerebrA atlas [@manera2020] was warped to each scan, and each region's volume was measured from the tissue
+maps. Each hippocampus was segmented by a 3D U-Net [@ronneberger2015], guided by the atlas, that had been
+trained on manual labels from the Medical Segmentation Decathlon [@antonelli2022].
+Intracranial volume was that of the brain mask, grown to the inner table of the skull.
+
+## Medial temporal lobe slices
+Following Bae et al. [@bae2020], 30 coronal slices (y = −38 to −9 mm) were cut from the rigidly aligned brain,
+and each was scaled from 0 to 1.
+
+## Quality control
+Automatic checks of coverage, contrast, noise, artefacts, the brain mask and the registration gave each scan a
+pass, a warning or a fail.
+
+## Acknowledgements
+The hippocampus network learned from scans and labels of Vanderbilt University Medical Center (CC BY-SA 4.0).
+"""
 
 
 def init_brain_wf(
@@ -60,10 +87,14 @@ def init_brain_wf(
     fits_head = ENGINES[engine].fits_head
     workflow = DescribedWorkflow(
         name,
-        f"""Each scan was reoriented to RAS, and axes sampled more finely than 0.9 mm were resampled to 1 mm.
-        {_HEAD_FIT if fits_head else ""} {extraction}""",
+        f"""## Preprocessing
+        Each scan was reoriented, and any axis sampled more finely than 0.9 mm was resampled to 1 mm.
+        {_HEAD_FIT if fits_head else ""}
+
+        {extraction}""",
     )
     inputnode, outputnode = ports(("t1w", "mask"), (*ENGINE_INPUTS, "remarks"))
+    inputnode.caption = Caption("T1-weighted scan", "raw, from a BIDS dataset")
     read = node(conform, "head", "remarks")
     pose = node(find_pose, "pose", skull_strip=skull_strip, device=device)
     caption = Caption("Brain extraction", "the user's mask", "brain mask") if mask_method else None
@@ -96,20 +127,7 @@ def init_apply_wf(*, device: str = "auto", name: str = "apply") -> DescribedWork
         gm, wm, csf, mask, volumes and the other ``PORTS``: some of the same files, one by one
         tissues: the engine's, with lesions as WM and cavities as CSF
     """
-    workflow = DescribedWorkflow(
-        name,
-        """Dark lesions where the warped template has only white matter were measured and counted as white
-        matter, and wide cavities as cerebrospinal fluid. Tissue maps were resampled to a 1 mm grid of
-        157×189×156 voxels in the engine's template space,
-        with and without modulation by the Jacobian determinant. Thirty coronal slices through the medial
-        temporal lobe (y = −38 to −9 mm) were cut from the rigidly aligned brain and each scaled from 0 to 1,
-        after Bae et al. [@bae2020]. Regional volumes came from the CerebrA atlas [@manera2020], warped to
-        each scan and refined with its tissue maps. Each hippocampus was outlined by a U-Net
-        [@ronneberger2015], together with that atlas. It was trained on Vanderbilt University Medical Center's
-        scans and manual labels in the Medical Segmentation Decathlon (CC BY-SA 4.0) [@antonelli2022].
-        Intracranial volume was that of the brain mask, grown to the inner table of the skull.
-        Each scan received an automatic quality verdict.""",
-    )
+    workflow = DescribedWorkflow(name, _OUTPUTS)
     inputnode, outputnode = ports(("head", "pose", "remarks", *ENGINE_OUTPUTS), ("files", "tissues", *PORTS))
     functions = dict.fromkeys(product.made_by for product in PRODUCTS if product.made_by)
     writers = [node(resolve_name(function), "files", device=device) for function in functions]
@@ -120,21 +138,25 @@ def init_apply_wf(*, device: str = "auto", name: str = "apply") -> DescribedWork
     judges = [step for step in writers if hasattr(step.inputs, "engine_tissues")]
     workflow.connect([(inputnode, step, [("tissues", "engine_tissues")]) for step in judges])
     gather = Node(Merge(len(writers), ravel_inputs=True), "gather", run_without_submitting=True)
-    named = node(files_by_port, *PORTS)
-    named.run_without_submitting = True
     workflow.connect(
         [
             *((writer, gather, [("files", f"in{index}")]) for index, writer in enumerate(writers, 1)),
-            *((gather, target, [("out", "files")]) for target in (named, outputnode)),
-            (named, outputnode, same(*PORTS)),
+            (gather, outputnode, [("out", "files")]),
             (correct, outputnode, same("tissues")),
         ]
     )
+    for function, writer in zip(functions, writers, strict=True):
+        # Each port comes straight from its writer, so that the graph shows which step feeds a later one.
+        if own := tuple(product.port for product in PRODUCTS if product.port and product.made_by == function):
+            named = node(files_by_port, *own, name=f"{writer.name}_ports", ports=own)
+            named.run_without_submitting = True
+            workflow.connect([(writer, named, same("files")), (named, outputnode, same(*own))])
     return workflow
 
 
-def files_by_port(files: list[Path]) -> list[Path]:
-    return [next(file for file in files if product_of(file.name).port == port) for port in PORTS]
+def files_by_port(files: list[Path], ports: Sequence[str]) -> list[Path] | Path:
+    found = [next(file for file in files if product_of(file.name).port == port) for port in ports]
+    return found if len(ports) > 1 else found[0]
 
 
 def init_anatomical_wf(
@@ -160,10 +182,14 @@ def init_anatomical_wf(
     """
     workflow = DescribedWorkflow(
         name,
-        f"""T1-weighted scans were processed with adflow {__version__} and its *{engine}* engine. It is
-        built on Nipype {version("nipype")} [@gorgolewski2011], PyTorch {version("torch")} [@paszke2019],
-        NumPy [@harris2020], SciPy [@virtanen2020], OpenCV [@bradski2000], NiBabel [@nibabel], cc3d [@cc3d]
-        and fill-voids [@fillvoids], and writes BIDS derivatives [@gorgolewski2016].""",
+        f"""## Preprocessing
+        T1-weighted scans were processed with adflow {__version__} (*{engine}* engine), a BIDS App
+        [@gorgolewski2016] built on Nipype {version("nipype")} [@gorgolewski2011].
+
+        ## Acknowledgements
+        adflow uses PyTorch {version("torch").partition("+")[0]} [@paszke2019], NumPy [@harris2020], SciPy
+        [@virtanen2020], OpenCV [@bradski2000], NiBabel [@nibabel], cc3d [@cc3d] and fill-voids
+        [@fillvoids].""",
     )
     inputnode, outputnode = ports(("t1w", "mask"), ("files", *PORTS, *ENGINE_OUTPUTS))
     brain = init_brain_wf(engine=engine, skull_strip=skull_strip, device=device, mask_method=mask_method)

@@ -10,8 +10,8 @@ from adflow.workflows.base import ENGINE_INPUTS, ENGINE_OUTPUTS, DescribedWorkfl
 def describe_rigid_fit() -> str:
     """The sentence on Bae's fit of the brain, which the spm engine also runs."""
     return f"""Following Bae et al. [@bae2020], the brain was fitted rigidly to the MNI152NLin2009cAsym
-        template [@fonov2009; @fonov2011] with ANTs (antspyx {version("antspyx")}) [@tustison2021],
-        by Mattes mutual information."""
+        template [@fonov2009; @fonov2011] by Mattes mutual information, with ANTs [@tustison2021] as in
+        antspyx {version("antspyx")}."""
 
 
 def init_ants_wf(*, threads: int = 1, name: str = "ants_engine") -> DescribedWorkflow:
@@ -21,10 +21,14 @@ def init_ants_wf(*, threads: int = 1, name: str = "ants_engine") -> DescribedWor
     """
     workflow = DescribedWorkflow(
         name,
-        f"""The bias field was corrected with N4 [@tustison2010]. {describe_rigid_fit()} An affine fit and
-        symmetric normalisation (SyN) [@avants2008] followed, with the same metric. Grey matter, white matter
-        and cerebrospinal fluid were segmented with Atropos [@avants2011], using the template's warped tissue
-        maps as priors (weight 0.25) and a Markov random field (weight 0.1).""",
+        f"""## Preprocessing
+        The bias field was corrected with N4 [@tustison2010]. {describe_rigid_fit()} An affine fit and
+        symmetric normalisation (SyN) [@avants2008] followed, with the same metric.
+
+        ## Tissue segmentation
+        Grey matter (GM), white matter (WM) and cerebrospinal fluid (CSF) were segmented with Atropos
+        [@avants2011], using the template's warped tissue maps as priors (weight 0.25) and a Markov random
+        field (weight 0.1).""",
     )
     inputnode, outputnode = ports(ENGINE_INPUTS, ENGINE_OUTPUTS)
     n4 = node(correct_bias, "corrected", name="n4", num_threads=threads)

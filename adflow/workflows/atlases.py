@@ -24,7 +24,8 @@ def init_atlases_wf(*, settings: Settings, job: Job, name: str = "atlases") -> D
     how = "the scan's stored transform" if space == MNI else f"a registration to {MNI} by the fast engine"
     workflow = DescribedWorkflow(
         name,
-        f"""Further atlases ({listed}) were carried to each scan through {how}, with nearest-neighbour
+        f"""## Further atlases
+        Further atlases ({listed}) were carried to each scan through {how}, with nearest-neighbour
         interpolation, and their volumes were measured inside the brain mask.""",
     )
     inputnode, outputnode = ports(("qc",), ("files",))

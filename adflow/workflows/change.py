@@ -15,6 +15,7 @@ from adflow.workflows.base import DescribedWorkflow, same
 from adflow.workflows.settings import PersonJob, Settings
 
 _METHODS = """
+## Change over time
 To measure change within a person, their raw scans were registered to their own mean, so that each was
 interpolated once and none was the reference (after [@ashburner2013]). An affine fit to the brain was followed
 by a smooth nonlinear one by Gauss-Newton steps, which also removed differences in bias field, contrast and

@@ -6,11 +6,10 @@ from pathlib import Path
 from nipype import Merge, Node
 
 from adflow.bids.products import port_of
-from adflow.captions import Caption
 from adflow.interfaces.classify import classify, gather_predictions
 from adflow.interfaces.step import node
 from adflow.models.folder import BUNDLED, bids_label, check_models, resolve_model
-from adflow.models.methods import model_paragraph
+from adflow.models.methods import model_caption, model_paragraph
 from adflow.models.source import input_suffixes
 from adflow.workflows.base import DescribedWorkflow, ports, same
 
@@ -56,7 +55,7 @@ def init_classification_wf(
             "prediction",
             name=f"classify_{label}",
             always_runs=True,  # Nipype's cache would not notice that the model's folder has changed.
-            caption=Caption(f"Model {info.name}", ", ".join(info.recipe.network.architectures), "prediction"),
+            caption=model_caption(info),
             model_dir=folder,
             engine=engine,
             network_code=network_code,

@@ -29,10 +29,10 @@ def init_fast_registration_wf(*, device: str = "auto", name: str = "fast_registr
     """
     workflow = DescribedWorkflow(
         name,
-        """The brain was registered to the MNI152NLin2009cAsym template [@fonov2009; @fonov2011]:
-        a 12-parameter affine by Gauss-Newton optimisation, whose rotation and translation served as the
-        rigid fit, then a greedy diffeomorphic warp that maximised
-        local cross-correlation [@avants2008].""",
+        """## Preprocessing
+        The brain was registered to the MNI152NLin2009cAsym template [@fonov2009; @fonov2011] by a
+        12-parameter affine transform, followed by a diffeomorphic warp that maximised local
+        cross-correlation [@avants2008].""",
     )
     inputnode, outputnode = ports(("pose", "brain"), ("corrected", "rigid", "warp"))
     linear = node(rigid_and_affine, "corrected", "affine", "rigid")
@@ -58,10 +58,11 @@ def init_fast_segmentation_wf(*, device: str = "auto", name: str = "fast_segment
     """
     workflow = DescribedWorkflow(
         name,
-        """A polynomial bias field was estimated by expectation-maximisation [@vanleemput1999]. Fractions of
-        grey matter, white matter and cerebrospinal fluid were estimated with a partial-volume model
-        [@tohka2004] from locally estimated tissue intensities, regularised by neighbouring voxels and by
-        the template's warped tissue priors.""",
+        """## Tissue segmentation
+        The bias field was modelled as a polynomial and estimated by expectation-maximisation
+        [@vanleemput1999]. Each voxel's fractions of grey matter (GM), white matter (WM) and cerebrospinal
+        fluid (CSF) were estimated with a partial-volume model [@tohka2004], which used local tissue
+        intensities, the neighbouring voxels and the template's tissue priors.""",
     )
     inputnode, outputnode = ports(("brain", "warp"), ("corrected", "tissues"))
     tissues = node(segment, "corrected", "tissues", name="bias_and_tissues", device=device)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from adflow.bids.methods import with_citations
+from adflow.bids.methods import ACKNOWLEDGEMENTS, listed, with_citations
 from adflow.interfaces.step import node
 from adflow.stats.norms.file import BUNDLED, Norms, read_norms, resolve_norms
 from adflow.stats.norms.outputs import compare_with_norms
@@ -34,12 +34,16 @@ def init_norms_wf(
 def _paragraph(norms: Norms) -> str:
     reference = norms.reference
     terms = {
-        "a natural cubic spline of age in whole years": True,
+        "age (a natural cubic spline)": True,
         "sex": len(reference.sexes) > 1,
         "log intracranial volume": reference.icv_ml,
         "site": len(reference.sites) > 1,
     }
-    return f"""Where the norms *{norms.name}* apply, log volumes were compared with a linear model of healthy
-        people (terms: {", ".join(term for term, used in terms.items() if used)}), whose spread changes with
-        age. Percentiles and z-scores come from Student's t distribution for a new person. The norms were
-        fitted on {norms.description} {with_citations(norms.credit)}"""
+    return f"""## Percentiles for age
+        Volumes were compared with the norms *{norms.name}*, in which healthy people's log volumes are
+        regressed on {listed(term for term, used in terms.items() if used)}, with a spread that changes
+        with age. Percentiles and z-scores came from Student's t distribution for a new person.
+        The norms were fitted on {norms.description}
+
+        ## {ACKNOWLEDGEMENTS}
+        {with_citations(norms.credit)}"""

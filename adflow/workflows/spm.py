@@ -24,12 +24,14 @@ def init_spm_wf(
     """
     workflow = DescribedWorkflow(
         name,
-        f"""The bias field, the tissue probabilities and the deformation to IXI549Space came from the unified
-        segmentation [@ashburner2005] of {release or "SPM"} at its default settings. Inside the brain mask,
-        whatever SPM did not class as grey or white matter was counted as cerebrospinal fluid.
-        {describe_rigid_fit()}
-        The slices were cut after this fit; the registration below served only the affinely aligned brain,
-        the regional volumes and quality control.""",
+        f"""## Preprocessing
+        {describe_rigid_fit()} A second registration served the regional measures, the affinely aligned
+        image and quality control.
+
+        ## Tissue segmentation
+        The bias field, the probabilities of grey matter (GM) and white matter (WM), and the deformation to
+        the IXI549Space template came from the unified segmentation [@ashburner2005] of {release or "SPM"} at
+        its default settings. The rest of the brain mask was counted as cerebrospinal fluid (CSF).""",
     )
     inputnode, outputnode = ports(ENGINE_INPUTS, ENGINE_OUTPUTS)
     segment = node(

@@ -2,8 +2,7 @@
 
 import re
 
-from adflow.bids.methods import CITATION, references, with_citations
-from adflow.reports.page import numbered
+from adflow.bids.methods import CITATION, references, resolved, with_citations
 from tests.datasets import REPOSITORY
 
 
@@ -14,10 +13,28 @@ def test_every_citation_in_the_source_has_an_entry():
 
 def test_a_credit_cites_the_works_that_it_names_and_no_longer_doi():
     credit = "IXI (brain-development.org/ixi-dataset), doi:10.1038/sdata.2014.3. Not 10.1038/sdata.2014.35."
-    text, cited = numbered(with_citations(credit))
-    assert text == credit.replace("dataset)", "dataset [1])").replace("2014.3.", "2014.3 [2].")
-    assert cited[0] == "IXI project. The IXI dataset. brain-development.org/ixi-dataset"
-    assert re.fullmatch(r"Hanke et al\. \(2014\)\. .*Scientific Data\. doi:10.1038/sdata.2014.3", cited[1])
+    assert with_citations(credit) == credit.replace("dataset)", "dataset [@ixi])").replace(
+        "2014.3.", "2014.3 [@hanke2014]."
+    )
+    assert with_citations("studyforrest (doi:10.1038/sdata.2014.3)") == "studyforrest [@hanke2014]"
+
+
+def test_citations_are_resolved_to_authors_and_years():
+    text, cited = resolved(
+        "As Hanke et al. [@hanke2014] did [@bradski2000; @ashburner2005; @cc3d], not [@nobody]."
+    )
+    works = "Bradski, 2000; Ashburner and Friston, 2005; Silversmith, cc3d"
+    assert text == f"As Hanke et al. (2014) did ({works}), not [@nobody]."
+    assert [reference.split(",")[0] for reference in cited] == [
+        "Ashburner",
+        "Bradski",
+        "Hanke",
+        "Silversmith",
+    ]
+    assert cited[0] == (
+        "Ashburner, J., Friston, K. J. (2005). Unified segmentation. NeuroImage, 26, 839–851. "
+        "https://doi.org/10.1016/j.neuroimage.2005.02.018"
+    )
 
 
 def test_a_default_run_cites_the_data_and_libraries_behind_its_results(demo_run):

@@ -116,7 +116,8 @@ def test_a_mixed_folder_is_listed_and_credited_but_never_pooled(settings):
     for file in ("logs/CITATION.md", "group.html"):
         text = (settings.out_dir / file).read_text()
         assert all(
-            f"For some scans: T1-weighted scans were processed with adflow 0.{n}.0" in text for n in "12"
+            f"For 1 of the 2 scans, T1-weighted scans were processed with adflow 0.{n}.0" in text
+            for n in "12"
         )
     assert "different methods" in text
     write_text(settings.bids_dir / "participants.tsv", "participant_id\tdiagnosis\nsub-01\tAD\nsub-02\tCN\n")
@@ -127,10 +128,15 @@ def test_a_mixed_folder_is_listed_and_credited_but_never_pooled(settings):
 def test_the_methods_text_describes_the_results_and_not_the_latest_run(settings):
     citation = settings.out_dir / "logs/CITATION.md"
     run_participants(only(settings, "01", skull_strip="skip"))
-    expected = ["Made.", "For some scans: Stripping: auto.", "For some scans: Stripping: skip."]
-    assert citation.read_text().strip().split("\n\n") == expected
+    expected = ["Made.", "For some scans, Stripping: auto.", "For some scans, Stripping: skip."]
+    assert citation.read_text().split("\n\n")[:3] == expected
+    run_group(settings)
+    run_participants(only(settings, "01", skull_strip="skip"))
+    assert "For 1 of the 2 scans, Stripping: skip." in citation.read_text()
+    assert "Of 2 scans from 2 people" in citation.read_text()
     run_participants(only(settings, "02", skull_strip="skip"))
-    assert citation.read_text() == "Made.\n\nStripping: skip.\n"
+    assert citation.read_text().startswith("Made.\n\nStripping: skip.\n\n## Quality control")
+    assert "Of 2 scans" not in citation.read_text()
 
 
 @pytest.mark.parametrize("version", [None, "0.2.0"])

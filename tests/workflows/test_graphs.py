@@ -4,7 +4,9 @@ import pickle
 import re
 import shutil
 from pathlib import Path
+from xml.etree import ElementTree
 
+import networkx
 import numpy as np
 import pytest
 from nipype import Function, IdentityInterface, Node, Workflow
@@ -12,6 +14,7 @@ from nipype import Function, IdentityInterface, Node, Workflow
 from adflow.bids import names
 from adflow.bids.products import PRODUCTS
 from adflow.bids.tsv import read_tsv
+from adflow.captions import Caption
 from adflow.engines.registry import ENGINES
 from adflow.files import write_text
 from adflow.imaging import template
@@ -27,45 +30,74 @@ from adflow.workflows import (
     init_brain_wf,
     init_classification_wf,
     init_norms_wf,
+    init_scan_wf,
     init_spm_wf,
 )
-from adflow.workflows.settings import Settings
-from tests.datasets import DEMO, REPOSITORY, adflow_here, demo_head, make_dataset
+from adflow.workflows.graph.figure import draw
+from adflow.workflows.graph.layout import lay_out
+from adflow.workflows.graph.steps import steps_of
+from adflow.workflows.graph.vector import to_pdf, to_svg
+from adflow.workflows.settings import Job, Settings
+from tests.datasets import DEMO, DEMO_T1W, REPOSITORY, adflow_here, demo_head, make_dataset
 
 
 def logs_for(engine, out):
-    notices = write_plan(
+    write_plan(
         Settings(DEMO, out, engine=engine, models=(resolve_model(BUNDLED),), norms=resolve_norms("ixi")),
         out / "logs",
         with_methods=True,
     )
-    return out / "logs", notices
+    return out / "logs"
 
 
 @pytest.mark.parametrize("engine", ENGINES)
 def test_the_drawn_graph_is_current(engine, tmp_path):
-    logs, _ = logs_for(engine, tmp_path)
-    drawn = REPOSITORY / "workflows/graphs" / engine
-    assert drawn.with_suffix(".dot").read_text() == (logs / "workflow.dot").read_text()
-    for label in re.findall(r'\[label="(.+)"\]', (logs / "workflow.dot").read_text()):
-        assert f">{label}<" in drawn.with_suffix(".svg").read_text()
+    logs = logs_for(engine, tmp_path)
+    for suffix in ("dot", "svg", "pdf"):
+        drawn = REPOSITORY / f"workflows/graphs/{engine}.{suffix}"
+        assert drawn.read_bytes() == (logs / f"workflow.{suffix}").read_bytes()
+
+
+def test_a_model_is_fed_by_the_step_that_makes_its_images(tmp_path):
+    settings = Settings(DEMO, tmp_path, models=(resolve_model(BUNDLED),))
+    steps = steps_of(init_scan_wf(settings=settings, job=Job(DEMO_T1W.relative_to(DEMO))))
+    steps = networkx.relabel_nodes(
+        steps, {name: caption.step for name, caption in steps.nodes(data="caption")}
+    )
+    assert set(steps.pred["Classification (oasis1)"]) == {"Linear alignment", "Participant data"}
+    assert [step for step in steps if not steps.pred[step]] == ["T1-weighted scan"]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_no_arrow_or_box_of_a_figure_overlaps_another_box_or_leaves_the_page(seed):
+    graph = networkx.DiGraph(edge for edge in networkx.gnm_random_graph(16, 22, seed).edges)
+    layout = lay_out(networkx.relabel_nodes(graph, str), 500, 150, 8)
+    for row in layout.rows:
+        sides = [layout.x[item] + side * layout.widths[item] / 2 for item in row for side in (-1, 1)]
+        assert np.diff([0, *sides, 500]).min() > -1e-6
+    row_of = {item: number for number, row in enumerate(layout.rows) for item in row}
+    assert all(set(np.diff([row_of[item] for item in route])) == {1} for route in layout.routes)
+
+
+def test_a_users_words_stay_text_in_the_figure():
+    steps, words = networkx.DiGraph(), "<b>Größe & (x\\"
+    steps.add_node("only", caption=Caption(words))
+    drawing = draw(steps)
+    assert [text.text for text in ElementTree.fromstring(to_svg(drawing)).findall("{*}text")] == [words]
+    pdf = to_pdf(drawing)
+    assert f"<{words.encode('cp1252').hex()}> Tj" in pdf
+    starts = [int(start) for start in re.findall(r"^(\d{10}) 00000 n", pdf, re.MULTILINE)]
+    assert [pdf[start : start + 7] for start in starts] == [f"{number} 0 obj" for number in (1, 2, 3, 4)]
 
 
 @pytest.mark.parametrize(
     ("engine", "own"), [("fast", "tohka2004"), ("ants", "tustison2010"), ("spm", "ashburner2005")]
 )
 def test_the_methods_cite_what_ran_and_nothing_else(engine, own, tmp_path):
-    logs, _ = logs_for(engine, tmp_path)
+    logs = logs_for(engine, tmp_path)
     cited = set(re.findall(r"@(\w+)", (logs / "CITATION.md").read_text()))
     assert cited == set(re.findall(r"@\w+\{(\w+),", (logs / "CITATION.bib").read_text()))
     assert cited & {"tohka2004", "tustison2010", "ashburner2005"} == {own}
-
-
-def test_without_graphviz_the_dot_file_remains_and_that_is_said(tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", str(tmp_path))
-    logs, (notice,) = logs_for("fast", tmp_path)
-    assert "Graphviz" in notice
-    assert [file.name for file in logs.glob("workflow.*")] == ["workflow.dot"]
 
 
 def test_a_dry_run_writes_the_methods_and_processes_nothing(tmp_path):

@@ -1,0 +1,105 @@
+"""One drawing as SVG and as PDF. Lengths are in points, from the top left corner.
+
+Loading matplotlib for this would add a second to every run, and clusters seldom have Graphviz.
+"""
+
+from dataclasses import dataclass
+from html import escape
+from typing import Literal
+
+Point = tuple[float, float]
+Style = Literal["plain", "bold", "italic"]
+
+_FONTS = {"plain": "Helvetica", "bold": "Helvetica-Bold", "italic": "Helvetica-Oblique"}
+_SVG_FONTS = {"plain": "", "bold": ' font-weight="bold"', "italic": ' font-style="italic"'}
+_LINE_WIDTH = 0.6
+
+
+@dataclass(frozen=True)
+class Shape:
+    start: Point
+    segments: list[tuple[Point, ...]]
+    """A line is its end. A curve is two control points and its end."""
+    colour: str
+    fill: str | None = None
+
+
+@dataclass(frozen=True)
+class Text:
+    start: Point
+    words: str
+    size: float
+    style: Style
+    colour: str
+
+
+@dataclass(frozen=True)
+class Drawing:
+    width: int
+    height: int
+    shapes: list[Shape]
+    texts: list[Text]
+
+
+def to_svg(drawing: Drawing) -> str:
+    lines = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{drawing.width}pt" height="{drawing.height}pt" '
+        f'viewBox="0 0 {drawing.width} {drawing.height}" font-family="Helvetica, Arial, sans-serif">',
+        '<rect width="100%" height="100%" fill="#ffffff"/>',
+    ]
+    for shape in drawing.shapes:
+        path = "".join(f"{'L' if len(part) == 1 else 'C'}{_numbers(*part)}" for part in shape.segments)
+        lines.append(
+            f'<path d="M{_numbers(shape.start)}{path}{"Z" if shape.fill else ""}" '
+            f'fill="{shape.fill or "none"}" stroke="{shape.colour}" stroke-width="{_LINE_WIDTH}"/>'
+        )
+    lines += [
+        f'<text x="{text.start[0]:.1f}" y="{text.start[1]:.1f}" font-size="{text.size}" fill="{text.colour}"'
+        f"{_SVG_FONTS[text.style]}>{escape(text.words)}</text>"
+        for text in drawing.texts
+    ]
+    return "\n".join([*lines, "</svg>", ""])
+
+
+def to_pdf(drawing: Drawing) -> str:
+    """It is all ASCII. Its fonts are those that every reader has, and show ``?`` for other alphabets."""
+    fonts = "".join(
+        f"/{style} <</Type/Font /Subtype/Type1 /BaseFont/{name} /Encoding/WinAnsiEncoding>>"
+        for style, name in _FONTS.items()
+    )
+    page = _pdf_commands(drawing)
+    objects = (
+        "<</Type/Catalog /Pages 2 0 R>>",
+        "<</Type/Pages /Kids [3 0 R] /Count 1>>",
+        f"<</Type/Page /Parent 2 0 R /MediaBox [0 0 {drawing.width} {drawing.height}] /Contents 4 0 R "
+        f"/Resources <</Font <<{fonts}>>>>>>",
+        f"<</Length {len(page)}>>\nstream\n{page}\nendstream",
+    )
+    body, index = "%PDF-1.4\n", f"xref\n0 {len(objects) + 1}\n0000000000 65535 f \n"
+    for number, content in enumerate(objects, 1):
+        index += f"{len(body):010} 00000 n \n"
+        body += f"{number} 0 obj\n{content}\nendobj\n"
+    trailer = f"trailer\n<</Size {len(objects) + 1} /Root 1 0 R>>\nstartxref\n{len(body)}\n%%EOF\n"
+    return body + index + trailer
+
+
+def _pdf_commands(drawing: Drawing) -> str:
+    lines = [f"1 0 0 -1 0 {drawing.height} cm {_LINE_WIDTH} w"]
+    for shape in drawing.shapes:
+        path = " ".join(f"{_numbers(*part)} {'l' if len(part) == 1 else 'c'}" for part in shape.segments)
+        fill, paint = (f"{_rgb(shape.fill)} rg ", "b") if shape.fill else ("", "S")
+        lines.append(f"{_rgb(shape.colour)} RG {fill}{_numbers(shape.start)} m {path} {paint}")
+    lines += [
+        f"BT {_rgb(text.colour)} rg /{text.style} {text.size} Tf 1 0 0 -1 {_numbers(text.start)} Tm "
+        f"<{text.words.encode('cp1252', 'replace').hex()}> Tj ET"
+        for text in drawing.texts
+    ]
+    return "\n".join(lines)
+
+
+def _numbers(*points: Point) -> str:
+    return " ".join(f"{value:.1f}" for point in points for value in point)
+
+
+def _rgb(colour: str) -> str:
+    return " ".join(f"{level / 255:.3f}" for level in bytes.fromhex(colour[1:]))
