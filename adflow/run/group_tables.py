@@ -54,7 +54,7 @@ def write_measures(folder: Path, study: Study) -> None:
     """The volumes and the thickness. A failed scan has a row, but no numbers."""
     done = _processed(study)
     regions = dict.fromkeys(measure_name(region) for row in done for region in row.result.regions)
-    volumes = [*TISSUES.values(), *(VOLUMES[name] for name in regions)]
+    volumes = [*TISSUES.values(), *(VOLUMES[name] for name in regions if name in VOLUMES)]
     for name, measures in (("volumes", volumes), ("thickness", list(THICKNESS.values()))):
         rows = [(row, _measured(row.result, measures)) for row in done]
         _write(folder, name, rows, ["verdict", *(measure.column for measure in measures)])

@@ -23,7 +23,7 @@ from adflow.data import DATA_DIR
 from adflow.data.regions import REGIONS_OF
 from adflow.files import write_json
 from adflow.imaging.image import Image, save_image
-from adflow.reports.review import picture_file
+from adflow.reports.scan.strip import strip_file
 from adflow.stats.analysis.vbm import GRID
 from adflow.study.ratings import read_result
 from tests.benchmarks.usage import measure
@@ -92,8 +92,8 @@ def review(derivatives, folder, count):
     command = link_study(folder, table, sources, TABLES)
     for name, (real, *_) in zip(table["participant_id"], sources, strict=True):
         result = read_result(derivatives, real)
-        (file := picture_file(folder / "out", replace(result, scan=Scan(name)))).parent.mkdir()
-        file.symlink_to(picture_file(derivatives, result))
+        (file := strip_file(folder / "out", replace(result, scan=Scan(name)))).parent.mkdir()
+        file.symlink_to(strip_file(derivatives, result))
     return command
 
 

@@ -115,9 +115,9 @@ function shareInView({ element }) {
 // However the page was scrolled, the keys act on the scan in view.
 function followView() {
   if (!rows.length || shareInView(rows[current]) > 0.95) return;
-  const shares = rows.map(shareInView);
-  const most = shares.indexOf(Math.max(...shares));
-  if (shares[most] > shares[current]) go(most, false);
+  const middle = [innerWidth / 2, (bar.getBoundingClientRect().bottom + innerHeight) / 2];
+  const row = document.elementFromPoint(...middle)?.closest(".scan")?.row;
+  if (row && shareInView(row) > shareInView(rows[current])) go(row.index, false);
 }
 
 // Chromium ignores loading="lazy" in a page from the disk, and would read every picture at once.
@@ -135,14 +135,14 @@ function showPicture(row) {
 function build(row, index) {
   const element = template.content.firstElementChild.cloneNode(true);
   const part = (selector) => element.querySelector(selector);
-  Object.assign(row, { element, index });
+  element.row = Object.assign(row, { element, index });
   Object.assign(part("a"), { textContent: row.scan, href: encodeURIComponent(row.report) });
   Object.assign(part(".verdict"), { textContent: `adflow: ${row.automatic}`, className: `verdict ${row.automatic}` });
   const said = [row.reasons, row.outlying && `outlying: ${row.outlying}`, row.final && `It cannot be passed: ${row.final}`];
   part(".said").textContent = said.filter(Boolean).join("; ");
   if (!row.picture) part("img").remove();
   else if (index < FIRST_PICTURES) showPicture(row);
-  else nearby.observe(Object.assign(element, { row }));
+  else nearby.observe(element);
   for (const button of element.querySelectorAll("button")) button.disabled = !!row.final && button.value !== "fail";
   element.addEventListener("click", ({ target }) => {
     go(index, false);
