@@ -58,6 +58,8 @@ class InputSpec(Section):
         values = len(self.files) * math.prod(math.ceil(n / s) for n, s in zip(self.size, steps, strict=True))
         if values > _MOST_VALUES:
             raise ValueError(f"a scan would have {values:,} values, and the limit is {_MOST_VALUES:,}")
+        if self.sharpness and (self.reads_tissues or min(self.size) < 6):
+            raise ValueError("sharpness is for T1w images, in a box whose sides are 6 mm or more")
         if self.scaling == "head-size" and not all("probseg" in file for file in self.files):
             raise ValueError("head-size scaling is for tissue maps")
         return self
