@@ -12,7 +12,7 @@ from adflow.bids.tsv import write_sidecar, write_tsv
 from adflow.data.regions import measure_name
 from adflow.errors import DatasetError
 from adflow.stats.rates import RATE_COLUMNS
-from adflow.study.measures import THICKNESS, TISSUES, VOLUMES, Measure
+from adflow.study.measures import THICKNESS, TISSUES, Measure
 from adflow.study.table import ScanRow, Study
 
 Cells = dict[str, Any]
@@ -53,16 +53,23 @@ def write_qc(folder: Path, study: Study, outliers: Mapping[Scan, list[str]]) -> 
 def write_measures(folder: Path, study: Study) -> None:
     """The volumes and the thickness. A failed scan has a row, but no numbers."""
     done = _processed(study)
-    regions = dict.fromkeys(measure_name(region) for row in done for region in row.result.regions)
-    volumes = [*TISSUES.values(), *(VOLUMES[name] for name in regions if name in VOLUMES)]
-    for name, measures in (("volumes", volumes), ("thickness", list(THICKNESS.values()))):
-        rows = [(row, _measured(row.result, measures)) for row in done]
-        _write(folder, name, rows, ["verdict", *(measure.column for measure in measures)])
+    volumes = [(row, _numbers(row.result, _volumes(row.result))) for row in done]
+    _write(folder, "volumes", volumes, ["verdict", *(measure.column for measure in TISSUES.values())])
+    thickness = [(row, _numbers(row.result, _read(THICKNESS, row.result))) for row in done]
+    _write(folder, "thickness", thickness, ["verdict", *(measure.column for measure in THICKNESS.values())])
 
 
-def _measured(result: Result, measures: Iterable[Measure]) -> Cells:
-    numbers = {measure.column: measure.read(result) for measure in measures} if result.usable else {}
-    return {"verdict": result.verdict} | numbers
+def _read(measures: Mapping[str, Measure], result: Result) -> Cells:
+    return {measure.column: measure.read(result) for measure in measures.values()}
+
+
+def _volumes(result: Result) -> Cells:
+    """The tissues, and the regions as the scan's own table has them."""
+    return _read(TISSUES, result) | {f"{measure_name(name)}_ml": ml for name, ml in result.regions.items()}
+
+
+def _numbers(result: Result, numbers: Cells) -> Cells:
+    return {"verdict": result.verdict} | (numbers if result.usable else dict.fromkeys(numbers))
 
 
 def write_atlases(folder: Path, study: Study) -> None:
@@ -83,8 +90,7 @@ def _atlas_cells(result: Result, atlas: str) -> Cells:
     volumes = result.atlases[atlas]
     numbers: Cells = {f"{region}_ml": ml for region, ml in volumes.whole.items()}
     numbers |= {f"{region}_ml_gm": ml for region, ml in volumes.grey.items()}
-    shown = numbers if result.usable else dict.fromkeys(numbers)
-    return {"verdict": result.verdict, **shown, _ATLAS_DIGEST: volumes.digest}
+    return _numbers(result, numbers) | {_ATLAS_DIGEST: volumes.digest}
 
 
 def write_norms(folder: Path, study: Study, norms: Mapping[Scan, dict[str, str]]) -> None:
