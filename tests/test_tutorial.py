@@ -161,9 +161,9 @@ def test_every_file_that_the_tutorial_names_is_there(study):
     named = set(re.findall(r"`([\w/-]+\.(?:html|tsv|pdf|md))`", page))
     assert len(named) > 10
     for name in named:
-        assert any((study / folder / name).exists() for folder in ("", "bids", "derivatives", "analyses")), (
-            name
-        )
+        assert any(
+            (study / folder / name).exists() for folder in ("", "bids", "derivatives", "derivatives.private")
+        ), name
 
 
 def test_the_rating_reaches_the_norms_the_statistics_and_the_training(study):
@@ -180,10 +180,10 @@ def test_the_patients_loss_is_found_at_each_step(study):
     scores = table(study / "derivatives/group_norms.tsv").query("participant_id in @PATIENTS[1:]")
     assert scores["left_hippocampus_z"].max() < -2
     for name in ("atrophy", "rates"):
-        regions = table(study / f"analyses/group_regions-{name}.tsv").set_index("region")
+        regions = table(study / f"derivatives.private/group_regions-{name}.tsv").set_index("region")
         effect, p = regions.loc["left_hippocampus", ["effect", "p_corrected"]]
         assert effect < 0 and p < 0.05
-        peaks = table(study / f"analyses/group_vbm-{name}_clusters.tsv").query("peak_z < 0")
+        peaks = table(study / f"derivatives.private/group_vbm-{name}_clusters.tsv").query("peak_z < 0")
         assert "Left Hippocampus" in peaks["regions"].iloc[0]
 
 

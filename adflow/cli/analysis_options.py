@@ -60,7 +60,7 @@ def add_analysis(group: Any) -> None:
     add("permutations", "N", about, type=whole_number(LEAST_PERMUTATIONS))
     add("seed", "N", f"the random seed of the permutations (default: {usual.seed})", type=whole_number(0))
     add("harmonize", "COLUMN", "add this column's sites to the model, and export the measures after ComBat")
-    about = "write the analysis to this folder, so that OUT_DIR can be shared without it (default: OUT_DIR)"
+    about = "write the analysis to this folder, outside OUT_DIR (default: the private folder)"
     add("analysis-dir", "DIR", about, dest="folder", type=Path)
 
 
