@@ -64,6 +64,8 @@ _HORN = "Inferior Lateral Ventricle"
 _TITLES = {
     "Entorhinal": "Entorhinal cortex",
     _HORN: "Temporal horn",
+    "Cerebellum Gray Matter": "Cerebellar grey matter",
+    "Cerebellum White Matter": "Cerebellar white matter",
     "Lateral Ventricle": "Lateral ventricles",
     **{f"{lobe.capitalize()} lobe": f"{lobe.capitalize()} cortex" for lobe in LOBES},
 }

@@ -80,7 +80,7 @@ def settings(first_run, tmp_path, monkeypatch):
     without_workers(monkeypatch)
     monkeypatch.setattr(runner, "write_plan", lambda *_: [])
     monkeypatch.setattr(
-        participant_page, "_section", lambda _, r, __: participant_page.Section(r, [], [], [])
+        participant_page, "_section", lambda *args: participant_page.Section(args[-2], [], [], [])
     )
     for slow in ("write_mean_maps", "write_review_page"):
         monkeypatch.setattr(f"adflow.run.group.{slow}", lambda *_: [])

@@ -208,6 +208,7 @@ def test_a_copy_of_adflows_own_mask_undoes_an_edit(settings, tmp_path):
 
 def test_the_table_of_an_atlas_that_no_scan_has_any_more_is_removed(settings):
     stale = write_tsv(settings.out_dir / "group_desc-old_volumes.tsv", [SCAN.columns])
+    write_text(stale.with_suffix(".json"), '{"atlas_digest": {}}')
     users = write_text(settings.out_dir / "group_desc-mine_volumes.tsv", "my own table")
     run_group(settings)
     assert (stale.exists(), users.exists()) == (False, True)
