@@ -36,6 +36,8 @@ _SAME_SIZE = 0.003
 """Voxel sizes that differ by less than this share change no volume by 1%."""
 _STRAY = 5
 """A voxel this many times brighter than all tissue is replaced. Capped, it would still disturb ANTs."""
+_BLANK = 0.2
+"""A slice with less than this share of its neighbours' signal is blank."""
 _NEIGHBOURS = np.concatenate([np.eye(3, dtype=int), -np.eye(3, dtype=int)])
 _UNIT_MM = {1: 1000.0, 3: 0.001}
 """NIfTI's codes for metres and microns."""
@@ -58,6 +60,7 @@ def conform(path: Path) -> tuple[Image, list[str]]:
     except _READ_ERRORS as error:
         raise ScanError("the file is truncated, damaged or not NIfTI") from error
     _rescale(image.data)
+    remarks += _fill_blank_slice(image.data)
     cleared = clear_background(image)
     if cleared is not image and image.grid.spacing.max() > 1.5:
         remarks.append(
@@ -183,6 +186,22 @@ def _replace_strays(data: np.ndarray, brightest: float) -> None:
         stray = np.argwhere(data > _STRAY * brightest)
         around = (stray[:, None] + _NEIGHBOURS).clip(0, np.array(data.shape) - 1)
         data[tuple(stray.T)] = np.median(data[tuple(around.T)], 0)
+
+
+def _fill_blank_slice(data: np.ndarray) -> list[str]:
+    """In place, interpolate a slice of the head that has no signal. Several are left to fail the checks."""
+    blanks = []
+    for axis, plane in enumerate(("sagittal", "coronal", "axial")):
+        slices = np.moveaxis(data, axis, 0)
+        signal = slices[:, ::4, ::4].sum((1, 2))
+        beside = np.minimum(signal[:-2], signal[2:])
+        is_blank = (signal[1:-1] < _BLANK * beside) & (beside > _BLANK * signal.max())
+        blanks += [(slices, index + 1, plane) for index in np.flatnonzero(is_blank)]
+    if len(blanks) != 1:
+        return []
+    slices, index, plane = blanks[0]
+    slices[index] = (slices[index - 1] + slices[index + 1]) / 2
+    return [f"one {plane} slice is missing: it was blank, and was filled in from its neighbours"]
 
 
 def _without_shear(image: Image) -> Image:

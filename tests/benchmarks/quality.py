@@ -29,6 +29,9 @@ FINDINGS = {
     "cavity": (faults.with_cavity, "warn", "there may be a cavity[^;]* left"),
     "mass": (partial(faults.with_mass, level=0.6), "warn", "there may be a mass[^;]* right"),
     "subdural": (faults.with_subdural, "warn", "the brain lies far from the skull[^;]* left"),
+    "gap": (partial(faults.with_slices, axis=1, dropped=6), "fail", "slices are missing[^;]* coronal"),
+    "repeat": (partial(faults.with_slices, axis=2, repeated=1), "warn", "slices are missing[^;]* axial"),
+    "blank": (partial(faults.with_slices, axis=0, blank=1), "warn", "one sagittal slice is missing"),
     "atrophy": (faults.atrophied, "pass", "$"),
 }
 """How each is planted, its right verdict, and how the first reason must begin."""

@@ -61,6 +61,15 @@ CHECKS = (
         needs=("cut_cm2", "intensity_skew"),
     ),
     Check(
+        "missing_slices",
+        f"{_HERE}.slices:missing_slices",
+        "About how many slices through the brain are missing, blank or repeated",
+        "slices are missing or repeated",
+        warn_outside=over(0),
+        fail_outside=over(1),
+        needs=("largest_voxel_mm", "cut_cm2", "intensity_skew"),
+    ),
+    Check(
         "saturated_percent",
         f"{_HERE}.artefacts:saturated_percent",
         "Share of the brain that has the brightest value, without vessels",
