@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from adflow.bids.names import DESCRIPTION
+from adflow.bids.stored import older
 from adflow.errors import DatasetError
 from adflow.files import read_json
 
@@ -32,12 +33,11 @@ def read_description(root: Path) -> Description | None:
     try:
         content = read_json(root / DESCRIPTION)
         maker = next((entry for entry in _entries(content, "GeneratedBy") if entry.get("Engine")), {})
-        # Up to 0.2.0 the name was in SourceDatasets, where BIDS has no such key.
-        sources = [maker.get("SourceName"), *(e.get("Name") for e in _entries(content, "SourceDatasets"))]
+        source = maker.get("SourceName") or older.source_name(_entries(content, "SourceDatasets"))
         doi = re.search(r"10\.\d{4,}/\S+", str(content.get("DatasetDOI")))
         return Description(
             _text(content.get("Name")),
-            _text(next(filter(None, sources), None)),
+            _text(source),
             _text(next((links.get("raw") for links in _entries(content, "DatasetLinks")), None)),
             engine=maker.get("Engine"),
             format_version=maker.get("FormatVersion"),

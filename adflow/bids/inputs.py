@@ -12,12 +12,12 @@ from adflow.bids.description import read_description
 from adflow.bids.names import Scan
 from adflow.bids.provenance import Provenance
 from adflow.bids.raw import SCANNER_COLUMNS, SUFFIXES, scan_of, scanner_metadata
+from adflow.bids.stored import older
 from adflow.errors import ScanError
 from adflow.files import digest, file_digest, write_text
 
 CONTENT = "<content>"
 """Stands for the file's bytes among the parts of a digest."""
-SKULL_STRIP = ("auto", "force", "skip")
 
 _VOXELS_AT_ONCE = 2**18
 _SETTLED_SECONDS = 2
@@ -99,15 +99,13 @@ def is_same_input(bids_dir: Path, source: Path, out_dir: Path, made: Provenance)
         raw = RawFile(bids_dir, source, out_dir)
         if scan.name in made.inputs:
             return raw.digest(CONTENT) == made.inputs[scan.name]
-        # Up to 0.2.0 only the fingerprint was recorded, so each setting that went into it is tried.
         published = published_scanner(out_dir, scan).items()
         scanner = {SCANNER_COLUMNS[column]: value for column, value in published if value is not None}
         description = read_description(out_dir)
-        return any(
-            raw.digest(CONTENT, fields, description and description.engine, choice) == made.fingerprint
-            for choice in SKULL_STRIP
-            for fields in (scanner, scanner_metadata(bids_dir, source))
-        )
+        engine = description.engine if description else None
+        scanners = (scanner, scanner_metadata(bids_dir, source))
+        tried = (raw.digest(CONTENT, *parts) for parts in older.fingerprint_parts(scanners, engine))
+        return made.fingerprint in tried
     except (OSError, ScanError):
         return None
 

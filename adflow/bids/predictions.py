@@ -1,53 +1,99 @@
 """A scan's table of predictions. A model is known by its digest, since two may have one name."""
 
+import glob
 import shutil
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from adflow.bids import names
-from adflow.bids.names import Scan
+from adflow.bids.names import OUTDATED, Scan
+from adflow.bids.products import CLASSIFICATION
 from adflow.bids.provenance import Provenance
-from adflow.bids.publish import sidecar
+from adflow.bids.publish import retract, sidecar
 from adflow.bids.raw import scan_of
+from adflow.bids.stored import older
 from adflow.bids.tsv import MISSING, describe_columns, read_tsv, write_tsv
-from adflow.files import atomic, digest, read_json, write_json
+from adflow.files import atomic, read_json, write_json
 
 DIGEST = "model_digest"
-_IDENTIFYING = ("Classes", "Threshold", "TrainedOn", "People", "Performance")
-"""The fields of a sidecar that identify a model of 0.2.0, which recorded no digest."""
+MADE_FROM, TOLD = "MadeFrom", "Person"
+"""Keys for each model in the sidecar: the identity of the images, and the age and sex that it was told."""
 
 Row = dict[str, str]
 
 
 def publish_predictions(
-    out_dir: Path, source: Path, rows: list[dict[str, Any]], about: dict[str, Any], made: Provenance
+    folder: Path, source: Path, rows: list[dict[str, Any]], about: dict[str, Any], provenance: Provenance
 ) -> Path:
     """Write a row for each model, and in the sidecar what ``about`` says of it under its name.
 
-    Rows of other models stay. One that has the name of a new model gets its digest added to that name.
+    Rows of other models stay. One that has the name of a new model gets its digest added to that name,
+    unless it is of other images.
     """
-    scan, rows, about = scan_of(source), list(rows), dict(about)
-    table, earlier = scan.path(out_dir, names.PREDICTIONS), described_models(out_dir, scan)
-    new = {row[DIGEST] for row in rows}
-    for row in read_tsv(table) if table.exists() else ():
-        name, said = row["model"], earlier.get(row["model"], {})
-        if row.get(DIGEST, MISSING) == MISSING:  # Up to 0.2.0, only its description tells a model apart.
-            if name in about and all(about[name].get(key) == said.get(key) for key in _IDENTIFYING):
-                continue
-            row[DIGEST] = _stand_in_digest(said)
-        if row[DIGEST] not in new:
-            label = _with_digest(row) if name in about else name
-            rows.append(row | {"model": label})
-            about[label] = earlier.get(label, said)
-    file = scan.path(out_dir, names.sidecar(names.PREDICTIONS))
+    scan, rows = scan_of(source), list(rows)
+    images = {MADE_FROM: provenance.made_from} if provenance.made_from else {}
+    about = {name: facts | images for name, facts in about.items()}
+    table, earlier = scan.path(folder, names.PREDICTIONS), described_models(folder, scan)
+    new_names, new_digests = set(about), {row[DIGEST] for row in rows}
+    new_digests |= {older.model_digest(facts) for facts in about.values()}
+    for stored in read_tsv(table) if table.exists() else ():
+        row, facts = identified(folder, scan, stored), earlier.get(stored["model"], {})
+        is_namesake = row["model"] in new_names
+        if row[DIGEST] in new_digests or (is_namesake and row["status"] == OUTDATED):
+            continue
+        name = _with_digest(row) if is_namesake else stored["model"]
+        rows.append(row | {"model": name})
+        about[name] = earlier.get(name, facts)
+    file = scan.path(folder, names.sidecar(names.PREDICTIONS))
     write_json(file, {"Models": earlier | about})  # Without its provenance, the stage counts as unfinished.
     write_tsv(table, rows)
-    made = replace(made, methods=model_paragraphs(about))
-    write_json(file, sidecar(names.PREDICTIONS, [source], made) | {"Models": about} | describe_columns(table))
+    provenance = replace(provenance, methods=model_paragraphs(about))
+    content = sidecar(names.PREDICTIONS, [source], provenance) | {"Models": about}
+    write_json(file, content | describe_columns(table))
     return table
+
+
+def rewrite_predictions(folder: Path, scan: Scan, rows: Sequence[Row]) -> None:
+    """Leave these rows in a scan's table. The sidecar and the maps of those without numbers follow suit."""
+    table = scan.path(folder, names.PREDICTIONS)
+    for file in saliency_files(folder, scan, [row for row in rows if row["status"] == OUTDATED]):
+        file.unlink(missing_ok=True)
+    if not rows:
+        retract(folder, scan, CLASSIFICATION)
+        return
+    described = described_models(folder, scan)
+    about = {row["model"]: described.get(row["model"], {}) for row in rows}
+    write_tsv(table, rows)
+    with suppress(OSError, ValueError, TypeError):  # Without a readable sidecar, the stage is due anyway.
+        content = read_json(file := table.with_suffix(".json"))
+        write_json(file, content | {"Methods": model_paragraphs(about), "Models": about})
+
+
+def without_numbers(row: Row, status: str) -> Row:
+    kept = ("model", DIGEST, "in_training")
+    return {name: cell if name in kept else MISSING for name, cell in row.items()} | {"status": status}
+
+
+def saliency_files(folder: Path, scan: Scan, rows: Sequence[Row]) -> list[Path]:
+    """The maps of these rows' models, each followed by its sidecar."""
+    found = []
+    pattern = f"{glob.escape(scan.name)}_space-*_saliency.json"
+    for file in sorted((folder / scan.folder).glob(pattern)) if rows else ():
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            about = read_json(file)
+            if any(_made_map(row, about) for row in rows):
+                found += [file.with_suffix(".nii.gz"), file]
+    return found
+
+
+def _made_map(row: Row, about: Mapping[str, Any]) -> bool:
+    if "ModelDigest" in about and row.get(DIGEST, MISSING) != MISSING:
+        return about["ModelDigest"] == row[DIGEST]
+    return about["Model"] == row["model"]
 
 
 def replace_saliency(
@@ -79,16 +125,16 @@ def described_models(out_dir: Path, scan: Scan) -> dict[str, Any]:
 def model_paragraphs(described: Mapping[str, Any]) -> list[str]:
     """The methods text of each model in :func:`described_models`."""
     return [
-        said.get("Methods")
-        or f"Scans were classified by the model *{name}* (trained on {said.get('TrainedOn')})."
-        for name, said in described.items()
-        if said
+        about.get("Methods")
+        or f"Scans were classified by the model *{name}* (trained on {about.get('TrainedOn')})."
+        for name, about in described.items()
+        if about
     ]
 
 
 def told_apart(out_dir: Path, tables: Mapping[Scan, Sequence[Row]]) -> dict[Scan, list[Row]]:
     """The rows of several scans, with one name for each model and one model for each name."""
-    known = {scan: [_identified(out_dir, scan, row) for row in rows] for scan, rows in tables.items()}
+    known = {scan: [identified(out_dir, scan, row) for row in rows] for scan, rows in tables.items()}
     digests = defaultdict(set)
     for rows in known.values():
         for row in rows:
@@ -99,10 +145,10 @@ def told_apart(out_dir: Path, tables: Mapping[Scan, Sequence[Row]]) -> dict[Scan
     }
 
 
-def _identified(out_dir: Path, scan: Scan, row: Row) -> Row:
+def identified(out_dir: Path, scan: Scan, row: Row) -> Row:
     """The row with a digest, and with the name that its model was given."""
     if row.get(DIGEST, MISSING) == MISSING:
-        return row | {DIGEST: _stand_in_digest(described_models(out_dir, scan).get(row["model"], {}))}
+        return row | {DIGEST: older.model_digest(described_models(out_dir, scan).get(row["model"], {}))}
     return row | {"model": given_name(row)}
 
 
@@ -113,7 +159,3 @@ def given_name(row: Row) -> str:
 
 def _with_digest(row: Row) -> str:
     return f"{row['model']}-{row[DIGEST][:8]}"
-
-
-def _stand_in_digest(said: Mapping[str, Any]) -> str:
-    return digest([said.get(key) for key in _IDENTIFYING])[:16]

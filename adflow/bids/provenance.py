@@ -9,6 +9,7 @@ from adflow import __version__
 from adflow.bids import names
 from adflow.bids.names import Unit
 from adflow.bids.products import IMAGES, stage_tables
+from adflow.bids.stored import older
 from adflow.files import read_json
 
 
@@ -32,6 +33,8 @@ class Provenance:
     """Suffixes of the files that it published, where their names are not fixed."""
     rated_as: Sequence[str] = ()
     """A digest of the raw voxels and the user's mask, then what older ratings recorded for them."""
+    made_from: str = ""
+    """For the stages after the images, the :attr:`identity` of those that they read."""
 
     @property
     def rated_input(self) -> str:
@@ -53,6 +56,7 @@ class Provenance:
             "LapsedRating": self.lapsed_rating,
             "Files": list(self.files),
             "RatedAs": list(self.rated_as),
+            "MadeFrom": self.made_from,
         }
         return {
             "SoftwareVersion": self.version,
@@ -72,21 +76,17 @@ def read_provenance(out_dir: Path, unit: Unit, stage: str = IMAGES) -> Provenanc
         content = read_json(unit.path(out_dir, names.sidecar(table)))
         version = str(content.get("SoftwareVersion", ""))
         return Provenance(
-            int(content.get("MethodRevision", unrecorded_revision(version))),
-            str(content["Fingerprint"]),
-            dict(content.get("InputDigests", {})),
-            dict(content.get("Settings", {})),
-            tuple(map(str, content.get("Methods", ()))),
-            version,
-            content.get("MaskDigest"),
-            content.get("LapsedRating"),
-            tuple(map(str, content.get("Files", ()))),
-            tuple(map(str, content.get("RatedAs", ()))),
+            revision=int(content.get("MethodRevision", older.method_revision(version))),
+            fingerprint=str(content["Fingerprint"]),
+            inputs=dict(content.get("InputDigests", {})),
+            settings=dict(content.get("Settings", {})),
+            methods=tuple(map(str, content.get("Methods", ()))),
+            version=version,
+            mask_digest=content.get("MaskDigest"),
+            lapsed_rating=content.get("LapsedRating"),
+            files=tuple(map(str, content.get("Files", ()))),
+            rated_as=tuple(map(str, content.get("RatedAs", ()))),
+            made_from=str(content.get("MadeFrom", "")),
         )
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         return None
-
-
-def unrecorded_revision(version: str) -> int:
-    """The method revision of a release that did not record one: 0 for 0.1.0, and 1 for 0.2.0."""
-    return 0 if version.startswith("0.1.") else 1

@@ -2,13 +2,14 @@
 
 import csv
 import fnmatch
+import glob
 import io
 import math
 import shutil
 import struct
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -18,6 +19,7 @@ from adflow.bids import names
 from adflow.bids.derivatives import error_note
 from adflow.bids.names import Scan, Unit
 from adflow.bids.products import (
+    ATLASES,
     CLASSIFICATION,
     IMAGES,
     NORMS,
@@ -27,8 +29,8 @@ from adflow.bids.products import (
     stage_tables,
     template_reference,
 )
-from adflow.bids.provenance import Provenance
-from adflow.bids.results import withholds_images
+from adflow.bids.provenance import Provenance, read_provenance
+from adflow.bids.stored import older
 from adflow.bids.tsv import describe_columns, read_tsv
 from adflow.files import atomic, file_digest, read_json, remove_partials, write_json
 
@@ -76,7 +78,10 @@ def publish(
                     write_json(hidden(beside), content | columns.get(beside, {}))
                 elif withheld and beside in columns:  # It usually shares the sidecar of an image.
                     write_json(hidden(beside), columns[beside])
-        retract(out_dir, unit, stage)
+        if stage == IMAGES and isinstance(unit, Scan):
+            _clear_for_images(out_dir, unit, made)
+        else:
+            retract(out_dir, unit, stage)
     return unit.path(out_dir, table)
 
 
@@ -95,22 +100,42 @@ def tidy(out_dir: Path, unit: Unit) -> None:
 
 
 def retract(out_dir: Path, unit: Unit, stage: str) -> None:
-    """Remove the stage's results, the tables first. Removing images also removes all made from them."""
-    is_images = stage == IMAGES and isinstance(unit, Scan)
-    products = [
-        product
-        for product in PRODUCTS
-        if is_images or (product.stage == stage and not product.outlasts_stage)
-    ]
-    for owner in (unit, names.Person(unit.participant_id)) if is_images else (unit,):
-        start, files = f"{owner.name}_", (out_dir / owner.folder).glob("sub-*")
-        present = [file.name.removeprefix(start) for file in files if file.name.startswith(start)]
-        for product in sorted(products, key=lambda product: not product.ends_stage):
-            for pattern in (product.pattern, names.sidecar(product.pattern)):
-                for suffix in fnmatch.filter(present, pattern):
-                    owner.path(out_dir, suffix).unlink(missing_ok=True)
-    if isinstance(unit, Scan) and is_images:
-        error_note(out_dir, unit).unlink(missing_ok=True)
+    """Remove the stage's results, its table first."""
+    start, files = f"{unit.name}_", (out_dir / unit.folder).glob("sub-*")
+    present = [file.name.removeprefix(start) for file in files if file.name.startswith(start)]
+    products = [product for product in PRODUCTS if product.stage == stage and not product.outlasts_stage]
+    for product in sorted(products, key=lambda product: not product.ends_stage):
+        for pattern in (product.pattern, names.sidecar(product.pattern)):
+            for suffix in fnmatch.filter(present, pattern):
+                unit.path(out_dir, suffix).unlink(missing_ok=True)
+
+
+def _clear_for_images(out_dir: Path, scan: Scan, new: Provenance) -> None:
+    """Remove what was made from other images. Z-scores and predictions stay, to be marked as outdated."""
+    stored = read_provenance(out_dir, scan)
+    if stored is None or stored.identity != new.identity:
+        remove_atlases(out_dir, scan)
+        for stage in stage_tables().keys() - {IMAGES, NORMS, CLASSIFICATION}:
+            retract(out_dir, scan, stage)
+            retract(out_dir, scan.person, stage)
+    retract(out_dir, scan, IMAGES)  # before the note that hides them
+    error_note(out_dir, scan).unlink(missing_ok=True)
+
+
+def atlas_digests(out_dir: Path, scan: Scan) -> dict[str, str]:
+    """By the name of each atlas that adflow has carried to the scan. A user's own label image has none."""
+    found, start = {}, f"{scan.name}_desc-"
+    for file in sorted((out_dir / scan.folder).glob(f"{glob.escape(start)}*_dseg.json")):
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            found[file.name.removeprefix(start).removesuffix("_dseg.json")] = read_json(file)["AtlasDigest"]
+    return found
+
+
+def remove_atlases(out_dir: Path, scan: Scan) -> None:
+    retract(out_dir, scan, ATLASES)
+    for name in atlas_digests(out_dir, scan):
+        for extension in ("tsv", "nii.gz", "json"):
+            scan.path(out_dir, f"desc-{name}_dseg.{extension}").unlink(missing_ok=True)
 
 
 def is_complete(out_dir: Path, unit: Unit, stage: str, made: Provenance, space: str) -> bool:
@@ -128,6 +153,11 @@ def is_complete(out_dir: Path, unit: Unit, stage: str, made: Provenance, space: 
         return all(is_whole(unit.path(out_dir, suffix)) for suffix in made.files)
     except (OSError, ValueError, LookupError, csv.Error):
         return False
+
+
+def withholds_images(qc: Mapping[str, str]) -> bool:
+    """Whether a row of a QC table says that the mask may include the face."""
+    return qc[names.IMAGES_WITHHELD] != "no" if names.IMAGES_WITHHELD in qc else older.withholds_images(qc)
 
 
 def _is_withheld(unit: Unit, stage: str, qc_table: Path) -> bool:

@@ -1,18 +1,22 @@
 """What an output folder's tables say of a scan."""
 
 import csv
+import os
 import sys
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from adflow.bids import names
 from adflow.bids.derivatives import error_note
-from adflow.bids.inputs import is_same_input, raw_source
-from adflow.bids.names import Person, Scan
+from adflow.bids.names import Scan
+from adflow.bids.predictions import without_numbers
 from adflow.bids.provenance import Provenance, read_provenance
+from adflow.bids.publish import withholds_images
+from adflow.bids.stored.current import why_outdated
 from adflow.bids.tsv import MISSING, read_tsv
 from adflow.data.regions import REGIONS_OF, measure_name
 
@@ -31,9 +35,6 @@ _COLUMNS_OF = {
 """By the name of a volume, the columns of the QC table that add up to it."""
 THICKNESS = "thickness_mm"
 METHOD_COLUMNS = ("adflow_version", "method_revision")
-
-REPLACED = "its T1w was replaced after it was processed; run the participant level again"
-REMOVED = "its T1w is no longer in the raw dataset"
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,15 @@ class Result:
     """In mm, by the name of each region that has one."""
     atlases: dict[str, AtlasVolumes] = field(default_factory=dict)
     """By the atlas's name. Only the results in a ``Study`` have them."""
+    private: Path | None = None
+    """The private folder, if this result includes the scan's z-scores and predictions in it."""
+
+    def folders(self, out_dir: Path) -> list[Path]:
+        return [self.private, out_dir] if self.private else [out_dir]
+
+    def norms_folder(self, out_dir: Path) -> Path:
+        """A scan has one set of z-scores."""
+        return out_dir if self.scan.path(out_dir, names.NORMS).exists() else self.private or out_dir
 
     @property
     def automatic_verdict(self) -> str:
@@ -124,12 +134,11 @@ def read_stored_result(out_dir: Path, scan: Scan, bids_dir: Path | None = None) 
             return Result(scan, ERROR, note.read_text(encoding="utf-8").strip())
         if not scan.path(out_dir, names.QC).exists():
             return Result(scan, NOT_RUN, "not processed, or interrupted")
-        if bids_dir and (cause := why_outdated(out_dir, scan, bids_dir)):
+        images = read_provenance(out_dir, scan)
+        if bids_dir and (cause := why_outdated(out_dir, scan, bids_dir, images)):
             return Result(scan, ERROR, cause)
         result = result_in_tables(scan, *(scan.path(out_dir, s) for s in (names.QC, names.REGION_VOLUMES)))
-        return replace(
-            result, predictions=stored_predictions(out_dir, scan), made=read_provenance(out_dir, scan)
-        )
+        return replace(result, predictions=stored_predictions(out_dir, scan), made=images)
     except (OSError, ValueError, LookupError, TypeError, AttributeError, csv.Error):
         return Result(scan, ERROR, "one of its tables is missing or damaged; process it with --overwrite")
 
@@ -160,24 +169,21 @@ def stored_predictions(folder: Path, scan: Scan) -> list[dict[str, str]]:
     return [_checked(row) for row in read_tsv(table)] if table.exists() else []
 
 
-def why_outdated(out_dir: Path, scan: Scan, bids_dir: Path) -> str | None:
-    """:data:`REMOVED` or :data:`REPLACED`, unless the scan's results belong to the raw dataset as it is."""
-    source, made = raw_source(bids_dir, scan), read_provenance(out_dir, scan)
-    if source is None:
-        return REMOVED
-    return REPLACED if made and is_same_input(bids_dir, source, out_dir, made) is False else None
+def with_private(result: Result, private: Path) -> Result:
+    """The result with the scan's z-scores and predictions in the private folder, if it has any."""
+    tables = (result.scan.path(private, table) for table in (names.NORMS, names.PREDICTIONS))
+    if not result.processed or not any(os.access(table, os.R_OK) for table in tables):
+        return result
+    rows = []
+    with suppress(OSError, ValueError, LookupError, TypeError, csv.Error):  # The next run makes it again.
+        rows = stored_predictions(private, result.scan)
+    rows = rows if result.usable else [without_numbers(row, "failed_qc") for row in rows]
+    return replace(result, predictions=[*rows, *result.predictions], private=private)
 
 
 def method_cells(made: Provenance | None) -> dict[str, Any]:
     """The cells that say, in a table of several scans, what made one scan's images."""
     return dict(zip(METHOD_COLUMNS, (made.version, made.revision) if made else (None, None), strict=True))
-
-
-def withholds_images(qc: Mapping[str, str]) -> bool:
-    """Whether a row of a QC table says that the mask may include the face."""
-    if names.IMAGES_WITHHELD in qc:
-        return qc[names.IMAGES_WITHHELD] != "no"
-    return "no images were written" in (qc.get("reasons") or "")  # as tables up to 0.2.0 say it
 
 
 def mixed_methods(made: Iterable[Provenance | None]) -> str | None:
@@ -192,11 +198,9 @@ def mixed_methods(made: Iterable[Provenance | None]) -> str | None:
     )
 
 
-def is_current(out_dir: Path, person: Person, stage: str, results: Iterable[Result]) -> bool:
-    """Whether a person's stage has finished, and all scans that it used are still usable and unchanged."""
-    made = read_provenance(out_dir, person, stage)
-    usable = {result.scan.name: result.made.identity for result in results if result.usable and result.made}
-    return made is not None and made.inputs.items() <= usable.items()
+def usable_images(results: Iterable[Result]) -> dict[str, str]:
+    """By the name of each usable scan, the identity of its images."""
+    return {result.scan.name: result.made.identity for result in results if result.usable and result.made}
 
 
 def probabilities(row: dict[str, str]) -> dict[str, float]:

@@ -5,13 +5,16 @@ import signal
 from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 
+from adflow.bids.description import read_description
+from adflow.bids.private import check_private_folder
 from adflow.bids.raw import Selection
 from adflow.cli.analysis_options import read_analysis
 from adflow.cli.common import exit_status
 from adflow.cli.parser import build_parser
+from adflow.engines.registry import ENGINES
+from adflow.errors import DatasetError
 from adflow.run.execution.resources import allocated_cores
 from adflow.workflows.settings import Settings
 
@@ -51,23 +54,59 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(arguments: Namespace) -> int:
     settings = _settings(arguments)
+    if settings.private_dir:
+        check_private_folder(settings.out_dir, settings.private_dir, "What --private-dir holds")
     if arguments.analysis_level == "group":
-        from adflow.run.group import run_group
-
-        run_group(settings)
-        return 0
+        return _group_level(settings, arguments)
     from adflow.run.execution.plugin import check_scheduler
     from adflow.run.execution.worker import first_worker
 
     if settings.plugin_file:
         check_scheduler(settings.plugin_file, settings.work_dir)
     with closing(first_worker(settings)) as worker:  # It loads torch while this process loads the rest.
+        from adflow.cli.remembered import for_participants
         from adflow.run.participant import run_participants
 
-        norms = _norms(arguments.norms, settings)
-        settings = replace(settings, models=_models(arguments.model), norms=norms)
-        outcomes = run_participants(settings, worker)
+        if settings.analysis.requested:
+            print("The options of an analysis act only at the group level.")
+        settings, choices = for_participants(settings, _typed_files(arguments))
+        outcomes = run_participants(settings, worker, choices)
     return SOME_SCANS_FAILED if any(outcome.error for outcome in outcomes) else 0
+
+
+def _group_level(settings: Settings, arguments: Namespace) -> int:
+    """Scripts give both levels the same options, so those of the participant level are no error here."""
+    from adflow.cli.remembered import for_group
+    from adflow.run.group import run_group
+
+    settings, choices = for_group(settings, _typed_files(arguments))
+    if "labels" in settings.missing and settings.analysis.requested:
+        raise DatasetError("The analysis needs that table. Name it with --labels, or give --labels none.")
+    is_given = {
+        f"--engine {settings.engine}": settings.engine != _engine_of(settings.out_dir, settings.engine),
+        "--skull-strip": settings.skull_strip,
+        "--no-saliency": not settings.saliency,
+        "--overwrite": settings.overwrite,
+        "--upgrade": settings.upgrade,
+    }
+    if unused := [option for option, given in is_given.items() if given]:
+        print(f"These options had no effect, as they act only at the participant level: {', '.join(unused)}.")
+    run_group(settings)
+    if not settings.dry_run:
+        choices.remember(settings.out_dir, settings.private_dir)
+    return 0
+
+
+def _typed_files(arguments: Namespace) -> dict[str, list[str]]:
+    """The options that an output folder remembers, where they were given."""
+    single = {name: [getattr(arguments, name)] for name in ("labels", "masks", "norms")}
+    typed = single | {name: getattr(arguments, name) for name in ("atlas", "model")}
+    return {name: values for name, values in typed.items() if values and values != [None]}
+
+
+def _engine_of(out_dir: Path, default: str) -> str:
+    description = read_description(out_dir)
+    return description.engine if description and description.engine in ENGINES else default
 
 
 def _settings(arguments: Namespace) -> Settings:
@@ -78,13 +117,11 @@ def _settings(arguments: Namespace) -> Settings:
         selection=Selection(
             arguments.participant_label, arguments.session_label, arguments.bids_filter_file, arguments.shard
         ),
-        engine=arguments.engine,
+        engine=arguments.engine or _engine_of(arguments.out_dir, Settings.engine),
         spm_command=arguments.spm_command,
         network_code=arguments.network_code and arguments.network_code.resolve(),
         saliency=not arguments.no_saliency,
         skull_strip=arguments.skull_strip,
-        masks_dir=arguments.masks and arguments.masks.resolve(),
-        atlases=tuple(dict.fromkeys(file.absolute() for file in arguments.atlas)),
         device=arguments.device,
         nprocs=arguments.nprocs or allocated_cores(),
         omp_nthreads=arguments.omp_nthreads,
@@ -96,27 +133,5 @@ def _settings(arguments: Namespace) -> Settings:
         upgrade=arguments.upgrade,
         verbose=arguments.verbose > 0,
         dry_run=arguments.dry_run,
-        labels=arguments.labels and arguments.labels.absolute(),
         analysis=read_analysis(arguments),
     )
-
-
-def _models(names: list[str] | None) -> tuple[Path, ...]:
-    from adflow.models.folder import BUNDLED, resolve_model
-
-    return () if names == ["none"] else tuple(dict.fromkeys(map(resolve_model, names or [BUNDLED])))
-
-
-def _norms(name: str | None, settings: Settings) -> Path | None:
-    """Z-scores from the user's own norms are replaced only if the user asks."""
-    from adflow.stats.norms.file import BUNDLED, resolve_norms
-    from adflow.stats.norms.outputs import norms_in_use
-
-    asked = name or settings.overwrite or settings.upgrade
-    if not asked and (used := norms_in_use(settings.out_dir)) not in (None, BUNDLED):
-        print(
-            f"The z-scores in OUT_DIR are from the norms '{used}'. They are kept, and no new ones are made. "
-            f"Name that file again with --norms, or replace them with --norms {BUNDLED}."
-        )
-        return None
-    return None if name == "none" else resolve_norms(name or BUNDLED)

@@ -68,10 +68,9 @@ def _add_selection(group: Any) -> None:
     add_option(
         group,
         "labels",
-        type=Path,
         metavar="TABLE",
-        help="a TSV, CSV or xlsx file with ages, sexes, dates and the columns for statistics, at both levels "
-        "(default: the tables in BIDS_DIR)",
+        help="a TSV, CSV or xlsx file with ages, sexes, dates and the columns for statistics, or 'none' for "
+        "the tables in BIDS_DIR (default: as before, or else those tables)",
     )
 
 
@@ -81,8 +80,7 @@ def _add_method(group: Any) -> None:
         group,
         "engine",
         choices=tuple(ENGINES),
-        default="fast",
-        help=f"what segments and registers: {engines} (default: fast)",
+        help=f"what segments and registers: {engines} (default: as before, or else fast)",
     )
     add_option(
         group,
@@ -96,14 +94,16 @@ def _add_method(group: Any) -> None:
         nargs="+",
         action="extend",
         metavar="NAME_OR_DIR",
-        help="folders made by adflow-model train, or 'none' for no prediction (default: the bundled model)",
+        help="folders made by adflow-model train, or 'none' to have no predictions in OUT_DIR "
+        "(default: as before, or else the bundled model)",
     )
     add_network_code(group)
     add_option(
         group,
         "norms",
         metavar="NAME_OR_JSON",
-        help="a file made by adflow-model norms, or 'none' for no percentiles (default: the bundled ixi)",
+        help="a file made by adflow-model norms, or 'none' to have no z-scores in OUT_DIR "
+        "(default: as before, or else the bundled ixi)",
     )
     add_option(
         group,
@@ -115,27 +115,25 @@ def _add_method(group: Any) -> None:
         group,
         "skull-strip",
         choices=("auto", "force", "skip"),
-        default="auto",
         help="always extract the brain (force), never (skip), or unless the scan looks stripped already "
-        "(auto, the default)",
+        "(default: as before for each scan, or else auto)",
     )
     add_option(
         group,
         "masks",
-        type=Path,
         metavar="DIR",
-        help="brain masks that you have edited, named as adflow names its own; later runs remember them",
+        help="brain masks that you have edited, named as adflow names its own, or 'none' to go back to "
+        "adflow's (default: as before)",
     )
     add_option(
         group,
         "atlas",
         nargs="+",
         action="extend",
-        default=[],
-        type=Path,
         metavar="NIFTI",
         help="also measure the regions of these label images, which must be in MNI152NLin2009cAsym; "
-        "the regions' names come from a .tsv file beside each image",
+        "the regions' names come from a .tsv file beside each image; 'none' removes their results "
+        "(default: as before)",
     )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from adflow.anatomy.atlas import Atlas, read_atlas
 from adflow.bids import names
 from adflow.bids.names import MNI, TISSUES, Scan
-from adflow.bids.results import withholds_images
+from adflow.bids.publish import withholds_images
 from adflow.bids.tsv import read_tsv, write_tsv
 from adflow.captions import Caption
 from adflow.engines.fast.affine import align

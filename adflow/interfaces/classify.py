@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from adflow.bids import names
+from adflow.bids.predictions import TOLD
 from adflow.bids.products import port_of
 from adflow.bids.tsv import read_tsv, write_tsv
 from adflow.cohort.labels import publishable_age
@@ -45,7 +46,7 @@ def classify(
     with repeatable_threads() if size < _LARGE_MODEL_BYTES else nullcontext():
         row = classify_images(images, model, usable=usable, age=age, sex=sex, maps=maps)
     told = {"age": publishable_age(age)} | ({"sex": sex} if "sex" in info.covariates else {})
-    about = describe_model(info, saliency) | {"Person": told}
+    about = describe_model(info, saliency) | {TOLD: told}
     return {"row": row, "about": about, "saliency": [str(file) for file in maps if file.exists()]}
 
 

@@ -15,6 +15,7 @@ from adflow.bids.products import IMAGES, NORMS
 from adflow.bids.provenance import Provenance
 from adflow.bids.publish import publish, retract
 from adflow.bids.raw import scan_of, scanner_metadata
+from adflow.bids.stored.current import Basis
 from adflow.captions import Caption
 from adflow.models.folder import read_model
 from adflow.models.predict import in_context
@@ -62,7 +63,9 @@ def publish_files(files: list[Path], to: Destination) -> Path:
     table = publish(
         to.prepared(folder), to.unit, to.stage, files, to.provenance, to.sources, fields, MEANINGS
     )
-    if to.stage == NORMS:  # A scan has one set of z-scores.
+    if to.stage == IMAGES:
+        Basis(Scan(to.unit.name), (to.out_dir, to.private), to.provenance).withhold_outdated()
+    elif to.stage == NORMS:  # A scan has one set of z-scores.
         retract(to.private if folder == to.out_dir else to.out_dir, to.unit, NORMS)
     return table
 

@@ -12,7 +12,8 @@ from pydantic import AfterValidator, Field, PositiveFloat, model_validator
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from adflow.bids.provenance import Provenance, unrecorded_revision
+from adflow.bids.provenance import Provenance
+from adflow.bids.stored import older
 from adflow.cohort.labels import ADULT, publishable_age
 from adflow.data import DATA_DIR
 from adflow.errors import ModelError
@@ -188,7 +189,9 @@ class ModelInfo(Section):
     def _other_method(self, made: Provenance | None) -> str | None:
         """What to tell the user if a scan's images were made by another method than the training data."""
         own = (
-            unrecorded_revision(self.adflow_version) if self.method_revision is None else self.method_revision
+            older.method_revision(self.adflow_version)
+            if self.method_revision is None
+            else self.method_revision
         )
         if self.engine is None or made is None or made.revision == own:
             return None

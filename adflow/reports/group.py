@@ -11,7 +11,15 @@ from urllib.parse import quote
 from adflow.bids import names
 from adflow.bids.description import output_origin
 from adflow.bids.names import Scan
-from adflow.bids.results import TISSUE_VOLUMES, VERDICTS, Result, call_of, estimate_of, probabilities
+from adflow.bids.results import (
+    TISSUE_VOLUMES,
+    VERDICTS,
+    Result,
+    call_of,
+    estimate_of,
+    probabilities,
+    with_private,
+)
 from adflow.bids.tsv import MISSING
 from adflow.reports.change import summarise_rates
 from adflow.reports.page import methods_html, write_page
@@ -100,7 +108,9 @@ def _models(out_dir: Path, results: Sequence[Result]) -> dict[str, dict[str, Any
     for result in results:
         for index, row in enumerate(result.predictions):
             if row["model"] not in models:
-                about = read_predictions(out_dir, read_result(out_dir, result.scan))[index].about
+                stored = read_result(out_dir, result.scan)  # It has the names that the sidecars use.
+                stored = with_private(stored, result.private) if result.private else stored
+                about = read_predictions(out_dir, stored)[index].about
                 models[row["model"]] = {"about": about, "classes": [], "counts": Counter()}
             model, classes = models[row["model"]], list(probabilities(row))
             model["counts"][_outcome(row) if estimate_of(row) is None else f"{row['target']} estimated"] += 1

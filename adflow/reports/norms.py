@@ -92,8 +92,9 @@ def read_opening(out_dir: Path, results: Iterable[Result]) -> Opening | None:
 
 def _read(out_dir: Path, result: Result) -> ScanNorms | None:
     try:
-        result.scan.path(out_dir, names.NORMS).stat()  # It appears last.
-        content = read_json(result.scan.path(out_dir, names.CENTILES))
+        folder = result.norms_folder(out_dir)
+        result.scan.path(folder, names.NORMS).stat()  # It appears last.
+        content = read_json(result.scan.path(folder, names.CENTILES))
         scores = {
             name: Score(MEASURES[name], s["value"], s["status"], s["nearest"] and Comparison(**s["nearest"]))
             for name, s in content["Scores"].items()

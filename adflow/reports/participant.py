@@ -42,6 +42,7 @@ class Section:
 
 def write_participant_page(
     page: Path,
+    out_dir: Path,
     bids_dir: Path,
     results: Sequence[Result],
     leftovers: Sequence[Scan],
@@ -50,9 +51,9 @@ def write_participant_page(
 ) -> Path:
     """``results`` are earliest first, as far as is known. ``advice`` says what would settle the rest.
 
-    ``leftovers`` are scans whose input is gone. They are only named.
+    ``leftovers`` are scans whose input is gone. They are only named. ``page`` may lie in the private folder.
     """
-    out_dir, scans = page.parent, [result.scan for result in results if result.processed]
+    scans = [result.scan for result in results if result.processed]
     engine, _ = output_origin(out_dir)
     usable = [result for result in results if result.usable]
     mixed = mixed_methods(result.made for result in usable)

@@ -1,6 +1,7 @@
 """A scan's results for a reader: each prediction with what its sidecar records of the model."""
 
 import glob
+from collections import ChainMap
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ __all__ = ["Prediction", "describe_model", "read_predictions", "read_result"]
 
 _STATUSES = {
     "failed_qc": "the scan failed quality control",
+    "outdated": "the images, age or sex have changed since, and the model has not been applied again",
     "under_18": "the person is under 18",
     "too_young": "the person is more than five years younger than any patient that the model learned from",
     "missing_age": "the model needs the person's age",
@@ -82,7 +84,8 @@ def _errors(info: ModelInfo) -> dict[str, int] | None:
 
 
 def read_predictions(out_dir: Path, result: Result) -> list[Prediction]:
-    scan, described = result.scan, described_models(out_dir, result.scan)
+    scan, folders = result.scan, result.folders(out_dir)
+    described = ChainMap(*(described_models(folder, scan) for folder in folders))
     found = []
     for row in result.predictions:
         model, status, about = row["model"], row["status"], described.get(row["model"])
@@ -90,7 +93,8 @@ def read_predictions(out_dir: Path, result: Result) -> list[Prediction]:
         is_estimate, ages = estimate_of(row) is not None, row.get("training_ages")
         output = row["target"] if is_estimate else predicted or next(reversed(known), "")
         label = f"label-{bids_label(output)}_desc-{bids_label(model)}"
-        maps = (out_dir / scan.folder).glob(f"{glob.escape(scan.name)}_space-*_{label}_saliency.nii.gz")
+        pattern = f"{glob.escape(scan.name)}_space-*_{label}_saliency.nii.gz"
+        maps = (file for folder in folders for file in (folder / scan.folder).glob(pattern))
         found.append(
             Prediction(
                 model=model,

@@ -9,27 +9,29 @@ from adflow.bids.derivatives import check_output_folder
 from adflow.bids.description import output_origin
 from adflow.bids.inputs import raw_source
 from adflow.bids.locks import lock
-from adflow.bids.names import DESCRIPTION, QC, counted, scans_with
-from adflow.bids.predictions import given_name, told_apart
-from adflow.bids.private import make_private_folder, private_folder, why_unusable
+from adflow.bids.names import DESCRIPTION, NORMS, PREDICTIONS, QC, counted, scans_with
+from adflow.bids.predictions import given_name
+from adflow.bids.private import make_private_folder, why_unusable
 from adflow.bids.raw import Found, find_t1w, scan_of
 from adflow.bids.results import ERROR, VERDICTS, Result, mixed_methods
 from adflow.engines.registry import ENGINES
 from adflow.errors import DatasetError
 from adflow.files import remove_partials
-from adflow.reports.group import Group, write_group_page
+from adflow.reports.group import PAGE, Group, write_group_page
 from adflow.reports.review import write_review_page
 from adflow.run import group_tables
 from adflow.run.logs import describe_study
-from adflow.run.person import update_rated_reports
+from adflow.run.person import update_reports
+from adflow.run.privacy import Mover
+from adflow.run.scores import Scores, current_scores
 from adflow.stats.analysis.files import AnalysisFiles
 from adflow.stats.analysis_sources import is_up_to_date
 from adflow.stats.mean_maps import write_mean_maps
-from adflow.stats.norms.outputs import group_notices, group_row
 from adflow.stats.outliers import find_outliers
 from adflow.stats.rates import GroupChange, gather_change, write_change_tables
 from adflow.study.atlases import atlas_notices
 from adflow.study.flags import copy_notices
+from adflow.study.ratings import read_result
 from adflow.study.table import Study
 from adflow.workflows.settings import Settings
 
@@ -58,15 +60,20 @@ def run_group(settings: Settings) -> list[Result]:
         print(line)
     change, space = gather_change(study, _pooled(results)), ENGINES[output_origin(out_dir)[0]].space
     plan = analysis.plan_analysis(question, study, change, space) if question else None
-    notices = [*_notices(settings, found, study), *change.notices()]
     with lock(out_dir, "group", lambda _: remove_partials(out_dir, lambda name: name.startswith("group"))):
-        moved = list(_move_analyses_out(settings))
+        mover = Mover(settings)
+        for scan in scans_with(out_dir, QC):
+            mover.move(scan)
+        moved = [*_move_analyses_out(settings), *mover.finish()]
         findings = analysis.run_analysis(settings, plan) if plan else []
-        group, review = _write_shared_files(settings, study, change, space, notices)
-        page, outdated = _write_pages(settings, study, change, group)
-    update_rated_reports(settings, results)
+        update_reports(settings, results, mover.scans)
+        study = study.with_results(read_result(out_dir, scan, settings.bids_dir) for scan in mover.scans)
+        shared = current_scores(settings, study, private=False)
+        notices = [*_notices(settings, found, shared.study), *change.notices()]
+        group, review = _write_shared_files(settings, shared, change, space, notices)
+        page, about_private = _write_pages(settings, study, change, group)
     describe_study(settings, results)
-    print("\n".join([*group.notices, *moved, *outdated, _summary(group), *findings]))
+    print("\n".join([*group.notices, *moved, *about_private, _summary(group), *findings]))
     print(f"To look at each scan and rate it, open '{review}'")
     print(f"The page is '{page}'")
     return results
@@ -85,9 +92,7 @@ def _open_study(settings: Settings, found: Found) -> Study:
     study = Study.open(out_dir, scans, settings.bids_dir, settings.labels)
     for line in study.labels.notices(settings.selection.is_everything) if study.labels else [study.fault]:
         print(line)
-    predictions = told_apart(out_dir, {result.scan: result.predictions for result in study.results})
-    renamed = [replace(result, predictions=predictions[result.scan]) for result in study.results]
-    return study.with_results([*renamed, *refused])
+    return study.with_results(refused)
 
 
 def _pooled(results: Sequence[Result]) -> list[Result]:
@@ -97,52 +102,57 @@ def _pooled(results: Sequence[Result]) -> list[Result]:
 
 
 def _write_shared_files(
-    settings: Settings, study: Study, change: GroupChange, space: str, notices: Sequence[str]
+    settings: Settings, scores: Scores, change: GroupChange, space: str, notices: Sequence[str]
 ) -> tuple[Group, Path]:
     """The tables, the mean maps and the review page. Returns what the group's page shows, and the review."""
-    out_dir, results = settings.out_dir, study.results
+    out_dir, study = settings.out_dir, scores.study
+    results = study.results
     pooled = _pooled(results)
     scans, outliers = [result.scan for result in pooled], find_outliers(pooled)
-    years = {row.scan: row.years for row in study.rows}
-    norms = {r.scan: row for r in results if r.processed and (row := group_row(out_dir, r.scan))}
-    # An age is shown only where the folder's norms or predictions have already used it.
-    with_age = [result.scan for result in pooled if result.scan in norms or result.predictions]
-    ages = {scan: age for scan in with_age if (age := years[scan]) is not None}
     group_tables.write_qc(out_dir, study, outliers)
     group_tables.write_measures(out_dir, study)
     group_tables.write_atlases(out_dir, study)
-    group_tables.write_norms(out_dir, study, norms)
-    group_tables.write_predictions(out_dir, study)
+    scores.write_tables(out_dir)
     write_change_tables(out_dir, change)
     means = write_mean_maps(out_dir, scans, space, settings.nprocs)
     dataset = output_origin(out_dir)[1]
     review = write_review_page(out_dir, settings.bids_dir, dataset, results, outliers, space, settings.nprocs)
-    scanners, notices = {row.scan: row.scanner for row in study.rows}, [*notices, *group_notices(norms, ages)]
-    keep_flagged = settings.analysis.keep_flagged
-    return Group(
-        results, ages, scanners, outliers, means, notices, change.rate_rows, keep_flagged, norms=norms
-    ), review
+    scanners, keep_flagged = {row.scan: row.scanner for row in study.rows}, settings.analysis.keep_flagged
+    notices = [*notices, *scores.notices()]
+    group = Group(results, scores.ages, scanners, outliers, means, notices, change.rate_rows, keep_flagged)
+    return replace(group, norms=scores.norms), review
 
 
 def _write_pages(
     settings: Settings, study: Study, change: GroupChange, group: Group
 ) -> tuple[Path, list[str]]:
-    """The shared page and, if there are analyses, a private one that lists them.
+    """The shared page and, if the private folder has analyses or scores, a fuller one there.
 
-    Returns the page to open, and a line about each analysis that is out of date.
+    Returns the page to open, and lines about what the private folder holds.
     """
-    out_dir, private = settings.out_dir, private_folder(settings.out_dir, settings.private_dir)
+    out_dir, private = settings.out_dir, settings.private
     page = write_group_page(out_dir, out_dir, group)
     analyses = {
         files: is_up_to_date(files.describe(), study, change) for files in AnalysisFiles.finished_in(private)
     }
-    if analyses and not why_unusable(out_dir, settings.private_dir):
-        page = write_group_page(private, out_dir, replace(group, analyses=analyses))
-    return page, [
+    lines = [
         f"The analysis {files.name} is out of date, as results or labels have changed. Run it again."
         for files, is_current in analyses.items()
         if not is_current
     ]
+    if why_unusable(out_dir, settings.private_dir):
+        return page, lines
+    has_scores = any(scans_with(private, table) for table in (NORMS, PREDICTIONS))
+    if has_scores or (private / "group_norms.tsv").exists():
+        whole = current_scores(settings, study, private=True)
+        whole.write_tables(private)
+        notices = [notice for notice in whole.notices() if notice not in group.notices]
+        lines += notices
+        group = replace(group, results=whole.study.results, ages=whole.ages, norms=whole.norms)
+        group = replace(group, notices=[*group.notices, *notices])
+    if analyses or has_scores or (private / PAGE).exists():
+        page = write_group_page(private, out_dir, replace(group, analyses=analyses))
+    return page, lines
 
 
 def _move_analyses_out(settings: Settings) -> Iterator[str]:

@@ -11,13 +11,14 @@ from adflow.bids.derivatives import error_note, mark_revision
 from adflow.bids.description import read_description
 from adflow.bids.inputs import is_same_input, raw_source
 from adflow.bids.names import QC, Scan, scans_with
+from adflow.bids.private import check_private_folder
 from adflow.bids.products import IMAGES
 from adflow.bids.provenance import Provenance, read_provenance
 from adflow.bids.raw import Found
 from adflow.errors import AdflowError, DatasetError
 from adflow.run.resume import plan_scan
 from adflow.workflows.settings import Settings
-from adflow.workflows.stages import IMAGES_REVISION
+from adflow.workflows.stages import IMAGES_REVISION, has_private_results
 
 _MOST_COMPARED = 20
 """If this many scans differ from their inputs and none matches, the dataset is a different one."""
@@ -29,6 +30,12 @@ def check_work_folder(settings: Settings) -> None:
     """Work files show the face, so they are not kept in the folder that gets shared."""
     if settings.keep_work and settings.work_dir and settings.work_dir.is_relative_to(settings.out_dir):
         raise DatasetError("With --keep-work, give -w a folder outside OUT_DIR: work files show the face.")
+
+
+def check_private_results(settings: Settings) -> None:
+    if has_private_results(settings):
+        results = "The results of norms or a model that were fitted to this dataset"
+        check_private_folder(settings.out_dir, settings.private_dir, results)
 
 
 def check_same_dataset(settings: Settings, selected: Iterable[str]) -> None:

@@ -1,6 +1,6 @@
 """The participant level: every selected scan, several side by side."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import chain
@@ -10,34 +10,43 @@ from adflow.bids.derivatives import check_output_folder, write_dataset_files
 from adflow.bids.locks import kept_work_folder
 from adflow.bids.raw import Found, find_by_participant, merge, scan_of
 from adflow.bids.results import ERROR, Result
+from adflow.bids.stored.options import Choices
 from adflow.engines.registry import ENGINES, call_with
 from adflow.models.folder import check_models
 from adflow.run.execution.plugin import read_plugin
 from adflow.run.execution.pool import Pool
 from adflow.run.execution.resources import allocated_gb, count_workers
 from adflow.run.execution.worker import Worker, first_worker
-from adflow.run.guards import check_same_dataset, check_same_method, check_work_folder, note_revision
+from adflow.run.guards import (
+    check_private_results,
+    check_same_dataset,
+    check_same_method,
+    check_work_folder,
+    note_revision,
+)
 from adflow.run.logs import describe_study, update_methods, write_plan, write_settings
-from adflow.run.outcome import Outcome, summarise
-from adflow.run.progress import Progress
+from adflow.run.progress import Outcome, Progress, summarise
 from adflow.run.queue import announce, process_all
 from adflow.run.runner import Runner
 from adflow.run.table_notices import check_labels, check_own_files
-from adflow.study.ratings import read_result
+from adflow.stats.norms.file import read_norms
 from adflow.workflows.settings import Settings
-from adflow.workflows.stages import IMAGES_REVISION
+from adflow.workflows.stages import IMAGES_REVISION, has_private_results
 
 
-def run_participants(settings: Settings, first: Worker | None = None) -> list[Outcome]:
+def run_participants(
+    settings: Settings, first: Worker | None = None, choices: Choices | None = None
+) -> list[Outcome]:
     """Process the selected scans. One that fails is named with its cause, and the others finish.
 
-    ``first`` is a worker that the caller has already started.
+    ``first`` is a worker that the caller has already started. ``choices`` are remembered before any scan.
     """
     with ExitStack() as stack:
         workers = [stack.enter_context(closing(first or first_worker(settings)))]
         check_models(settings.models, settings.engine, settings.network_code)
         check_labels(settings)
         check_own_files(settings)
+        check_private_results(settings)
         if check := ENGINES[settings.engine].check:
             settings = replace(settings, release=call_with(check, **vars(settings)))
         plugin = read_plugin(settings.plugin_file)
@@ -53,16 +62,20 @@ def run_participants(settings: Settings, first: Worker | None = None) -> list[Ou
             kept = kept_work_folder(settings.work_dir, settings.out_dir)
             print(f"Work files, which show the face, are kept in '{kept}'")
         write_dataset_files(settings.out_dir, settings.bids_dir, settings.engine, IMAGES_REVISION)
+        if choices:
+            choices.remember(settings.out_dir, settings.private_dir)
         progress = stack.enter_context(closing(Progress(write_settings(settings) / "log.txt")))
-        outcomes = process_all(Runner(settings, plugin, progress, pool), listing, len(workers))
-    progress.say(summarise(outcomes))
+        runner = Runner(settings, plugin, progress, pool)
+        outcomes = process_all(runner, listing, len(workers))
+    progress.say(summarise(outcomes, private=True), logged=summarise(outcomes, private=False))
     for outcome in outcomes:
         if outcome.error:
             print(f"Not processed: {outcome.name}: {outcome.error}")
     _describe(settings, outcomes)
     if notice := note_revision(settings):
         progress.say(notice)
-    print(f"Results are in '{settings.out_dir}'")
+    for line in [*runner.mover.finish(), *_closing_lines(settings)]:
+        print(line)
     return outcomes
 
 
@@ -70,10 +83,25 @@ def _describe(settings: Settings, outcomes: list[Outcome]) -> None:
     """Bring the methods text up to date. Only a run on the whole dataset may read enough to count."""
     out_dir, by_scan = settings.out_dir, {scan_of(Path(outcome.name)): outcome for outcome in outcomes}
     if settings.selection.is_everything:
-        results = [Result(s, ERROR) if o.error else read_result(out_dir, s) for s, o in by_scan.items()]
+        results = [outcome.result or Result(scan, ERROR) for scan, outcome in by_scan.items()]
         describe_study(settings, results)
     elif not (all(outcome.skipped for outcome in outcomes) and (out_dir / "logs/CITATION.md").exists()):
         update_methods(out_dir, by_scan)
+
+
+def _closing_lines(settings: Settings) -> Iterator[str]:
+    norms = read_norms(settings.norms) if settings.norms else None
+    has_older_norms = norms is not None and norms.study is not None and norms.revision < IMAGES_REVISION
+    if settings.upgrade and (has_older_norms or "norms" in settings.missing):
+        yield (
+            "Norms that were fitted before the upgrade give no z-scores for its results. Fit yours again "
+            "with `adflow-model norms`, as you did before, and name the new file with --norms."
+        )
+    if settings.dropped & {"norms", "model", "atlas"} and (settings.out_dir / "group.html").exists():
+        yield "Run the group level again: its tables and pages may still show what was removed."
+    yield f"Results are in '{settings.out_dir}'"
+    if has_private_results(settings):
+        yield f"Those fitted to this dataset's labels, and the full reports, are in '{settings.private}'"
 
 
 def _checked_listing(settings: Settings) -> tuple[Iterable[Found], int]:

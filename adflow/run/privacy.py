@@ -1,10 +1,17 @@
-"""Keeping folders, users and hosts out of the texts that go into the output folder."""
+"""Keeping paths, names of users and hosts, and results that give away labels out of the output folder."""
 
 import getpass
 import os
 import re
 from contextlib import suppress
 from functools import cache
+
+from adflow.bids.description import output_origin
+from adflow.bids.names import Scan, counted
+from adflow.bids.private import make_private_folder, why_unusable
+from adflow.bids.stored.migrate import Exposed, move_logs
+from adflow.cohort import adni
+from adflow.workflows.settings import Settings
 
 _FILE = r"[^/\s]+\.(?:nii|gz|h5|json|tsv|html|txt|npy|safetensors)\b(?!\S*/)"
 _FOLDERS = re.compile(rf"(?<![\w)\]*])/(?=\S)(?:.*/(?={_FILE})|.*)")
@@ -23,3 +30,42 @@ def _own_names() -> re.Pattern[str]:
     with suppress(KeyError, OSError):  # A container's user may have no name.
         words.append(getpass.getuser())
     return re.compile(rf"(?<![\w-])(?:{'|'.join(re.escape(word) for word in words if word)})(?!\w)")
+
+
+class Mover:
+    """Moves an earlier release's z-scores and predictions to the private folder, if they belong there."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._dataset = settings, output_origin(settings.out_dir)[1]
+        self._obstacle = why_unusable(settings.out_dir, settings.private_dir)
+        self._found: list[Exposed] = []
+
+    @property
+    def scans(self) -> set[Scan]:
+        """Those whose results have been moved."""
+        return set() if self._obstacle else {exposed.scan for exposed in self._found}
+
+    def move(self, scan: Scan) -> None:
+        out_dir, is_adni = self._settings.out_dir, bool(adni.participant_id(scan.participant_id))
+        if exposed := Exposed.find(out_dir, scan, self._dataset, is_adni):
+            self._found.append(exposed)
+            if not self._obstacle:
+                exposed.move(make_private_folder(out_dir, self._settings.private_dir))
+
+    def finish(self) -> list[str]:
+        """Move the logs that show those predictions too. Returns a line for the user, if there were any."""
+        if not self._found:
+            return []
+        models = sorted({name for exposed in self._found for name in exposed.models})
+        sources = ", ".join([*sorted({name for exposed in self._found for name in exposed.norms}), *models])
+        scans = counted(sorted(exposed.scan.name for exposed in self._found))
+        results = f"z-scores or predictions from your own norms or models ({sources})"
+        if self._obstacle:
+            return [
+                f"Do not share OUT_DIR: it holds {results}, which can give away diagnoses. They cannot be "
+                f"moved out, as {self._obstacle}. Name a folder for them with --private-dir."
+            ]
+        move_logs(self._settings.out_dir, self._settings.private, models)
+        return [
+            f"Moved the {results} to '{self._settings.private}', as they can give away diagnoses: {scans}."
+        ]

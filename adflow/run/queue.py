@@ -8,8 +8,7 @@ from pathlib import Path
 from queue import SimpleQueue
 
 from adflow.bids.raw import Found, merge
-from adflow.run.outcome import Outcome
-from adflow.run.progress import Progress
+from adflow.run.progress import Outcome, Progress
 from adflow.run.runner import Runner
 from adflow.run.table_notices import table_notices
 from adflow.workflows.settings import Settings

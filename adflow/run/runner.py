@@ -13,21 +13,22 @@ from adflow.bids import publish
 from adflow.bids.derivatives import error_note
 from adflow.bids.inputs import memo_file
 from adflow.bids.locks import kept_work_folder, lock, remove_work, work_folder
-from adflow.bids.masks import remember_own_mask
 from adflow.bids.names import QC, Person, Scan
 from adflow.bids.products import IMAGES
 from adflow.bids.provenance import read_provenance
 from adflow.bids.raw import Found, scan_of
+from adflow.bids.results import Result
+from adflow.bids.stored.masks import remember_own_mask
 from adflow.errors import AdflowError, DatasetError, ScanError
 from adflow.files import remove_partials, write_text
+from adflow.models.folder import read_model
 from adflow.run.execution import execute
 from adflow.run.execution.pool import Pool
 from adflow.run.logs import write_plan
-from adflow.run.outcome import Outcome, describe_prediction
 from adflow.run.person import Report
-from adflow.run.privacy import shareable
-from adflow.run.progress import Progress
-from adflow.run.resume import outdated_stages, plan_person, plan_scan
+from adflow.run.privacy import Mover, shareable
+from adflow.run.progress import Outcome, Progress
+from adflow.run.resume import clear_person, clear_scan, plan_person, plan_scan
 from adflow.study.ratings import read_result
 from adflow.workflows.settings import Job, PersonJob, Settings
 
@@ -40,6 +41,10 @@ class Runner:
     def __init__(self, settings: Settings, plugin: dict[str, Any], progress: Progress, pool: Pool) -> None:
         self.settings, self.progress, self._plugin, self._pool = settings, progress, plugin, pool
         self.stopped, self._first_job = threading.Event(), threading.Lock()
+        self.mover = Mover(settings)
+        self._models = {read_model(model).name for model in settings.models}
+        self._results: dict[Path, Result] = {}
+        """Of the scans whose person is still to come, so that each result is read once."""
 
     def wait(self) -> None:
         """Pause before trying another job's lock again."""
@@ -53,8 +58,10 @@ class Runner:
             if refusal:
                 raise ScanError(refusal)
             with lock(out_dir, scan.name, partial(self._tidy_scan, scan), wait) as token:
+                self.mover.move(scan)
+                clear_scan(self.settings, scan)
                 seconds = self._update_scan(source, token)
-                result = read_result(out_dir, scan)
+                result = self._results[source] = read_result(out_dir, scan)
             if not result.processed:
                 raise ScanError(result.reasons)
         except (AdflowError, OSError) as error:
@@ -64,23 +71,19 @@ class Runner:
             start = f"{name} was not processed"
             self.progress.step(f"{start}: {error}", important=True, logged=f"{start}: {logged}")
             return Outcome(name, str(error))
-        rows = result.predictions[: len(self.settings.models)]
-        said = [
-            f"QC {result.verdict} ({result.reasons})" if result.reasons else f"QC {result.verdict}",
-            *filter(None, [result.rating_notice]),
-            *(describe_prediction(row, with_number=True) for row in rows),
-            "already done" if seconds is None else f"{seconds:.1f} s",
-        ]
+        outcome = Outcome.of(name, result, self.settings.private, self._models, seconds)
         self.progress.step(
-            f"{scan.name}: {'; '.join(said)}",
+            outcome.line(private=True),
             important=result.verdict == "fail" or bool(result.rating_notice),
+            logged=outcome.line(private=False),
         )
-        return Outcome(name, None, result.verdict, tuple(map(describe_prediction, rows)), seconds is None)
+        return outcome
 
     def person(self, found: Found) -> str | None:
         """Run the person's own stages, and write their report. Returns what could not be done, and why."""
         person, causes = Person(found.participant), []
-        report = Report(self.settings, found)
+        known = {source: self._results.pop(source) for source in found.files if source in self._results}
+        report = Report(self.settings, found, known)
         try:
             with lock(
                 report.path.parent, report.path.name, partial(self._tidy_person, report), self.wait
@@ -121,9 +124,8 @@ class Runner:
 
     def _update_person(self, person: Person, report: Report, token: str) -> str | None:
         try:
-            job = plan_person(self.settings, person, results := report.results())
-            for stage in outdated_stages(self.settings, job, results):
-                publish.retract(self.settings.out_dir, person, stage)
+            job = plan_person(self.settings, person, report.results)
+            clear_person(self.settings, job)
             if job.due:
                 self._run(job, token)
         except (AdflowError, OSError) as error:

@@ -2,14 +2,12 @@
 
 from pathlib import Path
 
-from adflow.bids.description import dataset_name
 from adflow.bids.inputs import raw_source
-from adflow.bids.masks import mask_files
 from adflow.bids.names import BRAIN_MASK, Scan, counted
 from adflow.bids.raw import Found, scan_of
+from adflow.bids.stored.masks import mask_files
 from adflow.cohort.labels import Labels
 from adflow.errors import DatasetError
-from adflow.stats.norms.file import OWN_CONTROLS, read_norms
 from adflow.study.rating_files import read_ratings
 from adflow.study.ratings import rating_notices
 from adflow.workflows.settings import Settings
@@ -22,11 +20,8 @@ def check_labels(settings: Settings) -> None:
 
 
 def check_own_files(settings: Settings) -> None:
-    """Check the ratings, the norms, the atlases and the edited masks before any work."""
+    """Check the ratings, the atlases and the edited masks before any work."""
     read_ratings(settings.out_dir)
-    study = settings.norms and read_norms(settings.norms).study
-    if study and study == dataset_name(settings.bids_dir):
-        print(OWN_CONTROLS)
     if settings.atlases:
         from adflow.anatomy.atlas import check_atlases  # It loads nibabel, which slows a rerun.
 

@@ -11,7 +11,8 @@ from adflow.bids import names
 from adflow.bids.names import Person, Scan
 from adflow.bids.products import CHANGE
 from adflow.bids.provenance import read_provenance
-from adflow.bids.results import Result, is_current
+from adflow.bids.results import Result, usable_images
+from adflow.bids.stored.current import is_person_current
 from adflow.bids.tsv import MISSING, read_tsv
 from adflow.data.regions import REGIONS_OF, measure_name
 from adflow.study.flags import SEPARATOR, Flag, flags_in, flags_of
@@ -95,7 +96,7 @@ def read_change(out_dir: Path, person: Person, results: Iterable[Result]) -> lis
 
     There are none if the table is damaged, or was not made from these results.
     """
-    if not is_current(out_dir, person, CHANGE, results):
+    if not is_person_current(out_dir, person, CHANGE, usable_images(results)):
         return []
     try:
         rows = [_parsed(row) for row in read_tsv(person.path(out_dir, names.CHANGE))]

@@ -7,9 +7,9 @@ from pathlib import Path
 from adflow.anatomy.quality.checks import CHECKS
 from adflow.bids.inputs import raw_source
 from adflow.bids.names import QC, RATING_FILES, RATINGS, Scan, counted
+from adflow.bids.predictions import without_numbers
 from adflow.bids.provenance import Provenance, read_provenance
 from adflow.bids.results import Result, read_stored_result
-from adflow.bids.tsv import MISSING
 from adflow.study.rating_files import WORST_FIRST, Rating, named_like_ratings, rating_files, read_ratings
 
 _MOST_LISTED = 50
@@ -22,7 +22,10 @@ def read_result(out_dir: Path, scan: Scan, bids_dir: Path | None = None) -> Resu
     """
     result = read_stored_result(out_dir, scan, bids_dir)
     result = _rated(result, _given(out_dir, scan)) if result.processed else result
-    return result if result.usable else replace(result, predictions=list(map(_withheld, result.predictions)))
+    if result.usable:
+        return result
+    # Its predictions may have been written under another rating.
+    return replace(result, predictions=[without_numbers(row, "failed_qc") for row in result.predictions])
 
 
 def rated_verdict(out_dir: Path, scan: Scan, made: Provenance | None = None) -> str | None:
@@ -80,12 +83,6 @@ def why_final(result: Result) -> str | None:
     measured = (check for check in CHECKS if check.final and result.measures.get(check.measure) is not None)
     failed = (check for check in measured if check.verdict(result.measures[check.measure]) == "fail")
     return next((check.reason for check in failed), None) if result.automatic_verdict == "fail" else None
-
-
-def _withheld(row: dict[str, str]) -> dict[str, str]:
-    """A failed scan's row of predictions, which may have been written under another rating."""
-    kept = ("model", "model_digest", "in_training")
-    return {name: cell if name in kept else MISSING for name, cell in row.items()} | {"status": "failed_qc"}
 
 
 def rating_notices(out_dir: Path, raw: Path | None, known: Collection[Scan] = ()) -> list[str]:

@@ -5,9 +5,9 @@ from pkgutil import resolve_name
 
 from nipype import Node
 
-from adflow.bids.masks import EDITED_MASK, edited_mask
 from adflow.bids.products import CLASSIFICATION, IMAGES, PRODUCTS, port_of
 from adflow.bids.provenance import Provenance, read_provenance
+from adflow.bids.stored.masks import EDITED_MASK, edited_mask
 from adflow.engines.registry import ENGINES
 from adflow.errors import ScanError
 from adflow.interfaces.outputs import Destination, publish_classification, publish_files, read_labels
@@ -124,14 +124,14 @@ def _publish(
 
 
 def images_for(*, settings: Settings, job: Job) -> DescribedWorkflow:
-    mask = None
-    if EDITED_MASK in (job.due or {})[IMAGES].settings:
+    mask, options = None, (job.due or {})[IMAGES].settings
+    if EDITED_MASK in options:
         mask = edited_mask(settings.masks_dir, settings.bids_dir, job.source, settings.out_dir)
     if mask and not mask.file:
         raise ScanError("it was last processed with an edited mask; name that mask's folder with --masks")
     workflow = init_anatomical_wf(
         engine=settings.engine,
-        skull_strip=settings.skull_strip,
+        skull_strip=options.get("skull_strip") or settings.skull_strip or "auto",
         device=settings.device,
         threads=settings.omp_nthreads or 1,
         spm_command=settings.spm_command,

@@ -9,6 +9,7 @@ from adflow.bids.names import Person, Scan
 from adflow.bids.private import private_folder
 from adflow.bids.provenance import Provenance
 from adflow.bids.raw import Selection, scan_of
+from adflow.bids.results import Result
 from adflow.stats.analysis.options import Analysis
 
 
@@ -27,7 +28,8 @@ class Settings:
     network_code: Path | None = None
     saliency: bool = True
     norms: Path | None = None
-    skull_strip: str = "auto"
+    skull_strip: str | None = None
+    """None for the choice with which each scan was last processed, or else ``auto``."""
     masks_dir: Path | None = None
     atlases: tuple[Path, ...] = ()
     device: str = "auto"
@@ -45,6 +47,10 @@ class Settings:
     analysis: Analysis = field(default_factory=Analysis)
     private_dir: Path | None = None
     """As it was named. :attr:`private` has the default."""
+    missing: frozenset[str] = frozenset()
+    """The options, such as ``labels``, for which the folder remembers a file that is not at hand."""
+    dropped: frozenset[str] = frozenset()
+    """The options that were given as ``none``, so that their earlier results go."""
 
     @cached_property
     def private(self) -> Path:
@@ -78,3 +84,5 @@ class PersonJob:
     sources: tuple[Path, ...]
     """The raw files of the scans that have results, and did not fail."""
     due: Mapping[str, Provenance] = field(default_factory=dict)
+    results: tuple[Result, ...] = ()
+    """Of those scans."""

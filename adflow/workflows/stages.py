@@ -3,24 +3,30 @@
 Planning, locks, resuming and provenance follow from :data:`STAGES`. Importing this does not import Nipype.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
+from adflow.anatomy.change.course import Times, stored_times
+from adflow.bids import names
 from adflow.bids.description import dataset_name
 from adflow.bids.inputs import CONTENT, RawFile, is_same_input, voxel_digest
-from adflow.bids.masks import EDITED_MASK, edited_mask
 from adflow.bids.products import ATLASES, CHANGE, CLASSIFICATION, IMAGES, NORMS
 from adflow.bids.provenance import Provenance, read_provenance
-from adflow.bids.raw import scan_of, scanner_metadata
+from adflow.bids.raw import scanner_metadata
+from adflow.bids.results import usable_images
+from adflow.bids.stored.current import readable_rows
+from adflow.bids.stored.masks import EDITED_MASK, edited_mask
 from adflow.files import digest, file_digest
 from adflow.models.age import told_to_model
 from adflow.models.folder import BUNDLED, MODELS_DIR, fingerprint, read_model, resolve_model
 from adflow.models.source import learned_from
-from adflow.stats.norms.file import read_norms
+from adflow.stats.norms.file import BUNDLED as BUNDLED_NORMS
+from adflow.stats.norms.file import read_norms, resolve_norms
 from adflow.stats.norms.people import person_in, read_row
+from adflow.study.change import read_change
 from adflow.study.flags import read_flags
 from adflow.study.ratings import marks, rated_verdict, read_result
 from adflow.study.times import can_compare, read_times
@@ -47,12 +53,10 @@ class Stage:
     """The settings that its results record."""
     folders: Callable[[Settings], list[Path]] = lambda settings: [settings.out_dir]
     """Where its results go. Those that were fitted to the dataset's own labels go to the private folder."""
-    is_default: Callable[[Settings], bool] = lambda settings: False
-    """Whether it uses only files that ship with adflow. Older results then stay until ``--upgrade``."""
-
-
-def _scanner_and_method(settings: Settings, job: Job) -> tuple[object, ...]:
-    return scanner_metadata(settings.bids_dir, job.source), settings.engine, settings.skull_strip
+    reads_labels: bool = False
+    """Such a stage waits while the folder's table of labels is not at hand."""
+    keeps_older: Callable[[Settings, Any], bool] = lambda settings, job: False
+    """Whether an earlier release's results stay until ``--upgrade``, though their fingerprint differs."""
 
 
 def _models_and_person(settings: Settings, job: Job) -> tuple[object, ...] | None:
@@ -75,11 +79,34 @@ def _norms_and_person(settings: Settings, job: Job) -> tuple[object, ...] | None
     return file_digest(settings.norms), person.age, person.sex, person.site
 
 
+def _has_shipped_model(settings: Settings, job: Job) -> bool:
+    wants_it = settings.models == (resolve_model(BUNDLED),)
+    return wants_it and _has_answer(settings, job, names.PREDICTIONS, "model", BUNDLED)
+
+
+def _has_shipped_norms(settings: Settings, job: Job) -> bool:
+    wants_them = settings.norms == resolve_norms(BUNDLED_NORMS)
+    return wants_them and _has_answer(settings, job, names.NORMS, "norms", BUNDLED_NORMS)
+
+
+def _has_answer(settings: Settings, job: Job, table: str, column: str, name: str) -> bool:
+    """Whether the scan has the result of an earlier edition of this model or norms, which fits its images."""
+    rows = readable_rows(job.unit.path(settings.out_dir, table))
+    status = next((row.get("status") for row in rows if row.get(column) == name), None)
+    if status == "failed_qc":
+        return not read_result(settings.out_dir, job.unit).usable
+    return status not in (None, names.OUTDATED)
+
+
 def _norms_folder(settings: Settings) -> list[Path]:
     if not settings.norms:
         return []
-    is_own = read_norms(settings.norms).study == dataset_name(settings.bids_dir)
-    return [settings.private if is_own else settings.out_dir]
+    return [settings.private if is_own_norms(settings.norms, settings.bids_dir) else settings.out_dir]
+
+
+def is_own_norms(file: Path, bids_dir: Path) -> bool:
+    """Whether they were fitted on this dataset's controls."""
+    return read_norms(file).study == dataset_name(bids_dir)
 
 
 def _model_folders(settings: Settings) -> list[Path]:
@@ -106,12 +133,27 @@ def _atlases(settings: Settings, job: Job) -> tuple[object, ...] | None:
 
 
 def _times_and_scanners(settings: Settings, job: PersonJob) -> tuple[object, ...] | None:
-    scans = [scan_of(source) for source in job.sources]
-    results = [read_result(settings.out_dir, scan) for scan in scans] if len(scans) > 1 else []
-    if not can_compare(results):
+    if not can_compare(job.results):
         return None
-    times = read_times(settings.bids_dir, settings.labels, scans)
-    return times, [flag.name for flag in read_flags(settings.bids_dir, settings.labels, results)]
+    flags = read_flags(settings.bids_dir, settings.labels, job.results)
+    return *_as_numbers(_times(settings, job)), [flag.name for flag in flags]
+
+
+def _has_same_times(settings: Settings, job: PersonJob) -> bool:
+    """The fingerprints of 0.3.0 hashed its messages, so the times in its table are compared instead."""
+    rows = read_change(settings.out_dir, job.unit, job.results)
+    has_all = {row["scan"] for row in rows} == {result.scan.name for result in job.results}
+    return has_all and _as_numbers(stored_times(rows)) == _as_numbers(_times(settings, job))
+
+
+def _times(settings: Settings, job: PersonJob) -> Times:
+    return read_times(settings.bids_dir, settings.labels, [result.scan for result in job.results])
+
+
+def _as_numbers(times: Times) -> tuple[object, ...]:
+    """Each visit's name and time, without the advice for the user."""
+    years = {scan: round(years, 3) for scan, years in times.years.items()}
+    return [(scan.name, years.get(scan)) for scan in times.order], times.timed_by, times.source
 
 
 STAGES = (
@@ -120,11 +162,19 @@ STAGES = (
         "scan",
         2,
         "adflow.workflows.scan:images_for",
-        _scanner_and_method,
         options=("engine", "release", "skull_strip"),
     ),
     Stage(ATLASES, "scan", 1, "adflow.workflows.atlases:init_atlases_wf", _atlases),
-    Stage(NORMS, "scan", 1, "adflow.workflows.scan:norms_for", _norms_and_person, folders=_norms_folder),
+    Stage(
+        NORMS,
+        "scan",
+        1,
+        "adflow.workflows.scan:norms_for",
+        _norms_and_person,
+        folders=_norms_folder,
+        reads_labels=True,
+        keeps_older=_has_shipped_norms,
+    ),
     Stage(
         CLASSIFICATION,
         "scan",
@@ -133,11 +183,24 @@ STAGES = (
         _models_and_person,
         options=("saliency",),
         folders=_model_folders,
-        is_default=lambda settings: settings.models == (resolve_model(BUNDLED),),
+        reads_labels=True,
+        keeps_older=_has_shipped_model,
     ),
-    Stage(CHANGE, "person", 1, "adflow.workflows.change:init_change_wf", _times_and_scanners),
+    Stage(
+        CHANGE,
+        "person",
+        1,
+        "adflow.workflows.change:init_change_wf",
+        _times_and_scanners,
+        reads_labels=True,
+        keeps_older=_has_same_times,
+    ),
 )
 IMAGES_REVISION = STAGES[0].revision
+
+
+def has_private_results(settings: Settings) -> bool:
+    return any(settings.private in stage.folders(settings) for stage in STAGES)
 
 
 def scan_stages(settings: Settings, job: Job) -> dict[str, Provenance]:
@@ -148,11 +211,15 @@ def scan_stages(settings: Settings, job: Job) -> dict[str, Provenance]:
 
 
 def images_stage(settings: Settings, job: Job, raw: RawFile) -> Provenance:
-    mask = edited_mask(settings.masks_dir, settings.bids_dir, job.source, settings.out_dir)
-    edited = {EDITED_MASK: mask.digest} if mask else {}
-    fingerprint = raw.digest(CONTENT, *_scanner_and_method(settings, job), *edited.values())
+    stored = read_provenance(settings.out_dir, job.unit)
+    skull_strip = settings.skull_strip or (stored and stored.settings.get("skull_strip")) or "auto"
+    masks_dir, is_dropped = settings.masks_dir, "masks" in settings.dropped
+    mask = edited_mask(masks_dir, settings.bids_dir, job.source, settings.out_dir)
+    edited = {EDITED_MASK: mask.digest} if mask and not is_dropped else {}
+    scanner = scanner_metadata(settings.bids_dir, job.source)
+    fingerprint = raw.digest(CONTENT, scanner, settings.engine, skull_strip, *edited.values())
     images = _provenance(STAGES[0], settings, fingerprint, {job.unit.name: raw.digest(CONTENT)})
-    return replace(images, settings={**images.settings, **edited})
+    return replace(images, settings={**images.settings, "skull_strip": skull_strip, **edited})
 
 
 def with_rated_input(settings: Settings, job: Job, images: Provenance) -> Provenance:
@@ -173,10 +240,9 @@ def with_rated_input(settings: Settings, job: Job, images: Provenance) -> Proven
 def later_stages(settings: Settings, job: Job, raw: RawFile, images: Provenance) -> dict[str, Provenance]:
     """The scan's other stages that the settings ask for."""
     overruling, stages = _overruling(settings, job, images), {}
-    for stage in STAGES[1:]:
-        if stage.scope == "scan" and (parts := stage.depends_on(settings, job)) is not None:
-            fingerprint = raw.digest(images.fingerprint, CONTENT, *parts, *overruling)
-            stages[stage.name] = _provenance(stage, settings, fingerprint, images.inputs)
+    for stage, parts in _wanted(settings, job, "scan"):
+        fingerprint = raw.digest(images.fingerprint, CONTENT, *parts, *overruling)
+        stages[stage.name] = _provenance(stage, settings, fingerprint, images.inputs, images.identity)
     return stages
 
 
@@ -189,15 +255,32 @@ def _overruling(settings: Settings, job: Job, images: Provenance) -> tuple[bool,
     return () if changes_nothing else (verdict == "fail",)
 
 
-def person_stages(settings: Settings, job: PersonJob, inputs: Mapping[str, str]) -> dict[str, Provenance]:
-    """A person's stages, each with what it would record. ``inputs`` identifies their scans' images."""
-    return {
-        stage.name: _provenance(stage, settings, digest((sorted(inputs.items()), parts))[:24], inputs)
-        for stage in STAGES
-        if stage.scope == "person" and inputs and (parts := stage.depends_on(settings, job)) is not None
-    }
+def person_stages(settings: Settings, job: PersonJob) -> dict[str, Provenance]:
+    """A person's stages, each with what it would record."""
+    inputs, stages = usable_images(job.results), {}
+    images = sorted(inputs.items())
+    for stage, parts in _wanted(settings, job, "person") if inputs else ():
+        fingerprint = digest((images, parts))[:24]
+        stages[stage.name] = _provenance(stage, settings, fingerprint, inputs, digest(images)[:24])
+    return stages
 
 
-def _provenance(stage: Stage, settings: Settings, fingerprint: str, inputs: Mapping[str, str]) -> Provenance:
+def _wanted(
+    settings: Settings, job: Job | PersonJob, scope: str
+) -> Iterator[tuple[Stage, tuple[object, ...]]]:
+    """The stages after the images that are to run, each with what it depends on."""
+    for stage in STAGES[1:]:
+        lacks_labels = stage.reads_labels and "labels" in settings.missing
+        if (
+            stage.scope == scope
+            and not lacks_labels
+            and (parts := stage.depends_on(settings, job)) is not None
+        ):
+            yield stage, parts
+
+
+def _provenance(
+    stage: Stage, settings: Settings, fingerprint: str, inputs: Mapping[str, str], made_from: str = ""
+) -> Provenance:
     options = {name: value for name in stage.options if (value := getattr(settings, name)) is not None}
-    return Provenance(stage.revision, fingerprint, inputs, options)
+    return Provenance(stage.revision, fingerprint, inputs, options, made_from=made_from)

@@ -22,7 +22,7 @@ from adflow.models.network import build_network
 from adflow.models.predict import classify_scan
 from adflow.models.recipe import load_recipe, recipe_names
 from adflow.models.trained import cached_model
-from adflow.run.outcome import describe_prediction
+from adflow.run.progress import describe_prediction
 from tests import planted
 from tests.datasets import DEMO, REPOSITORY, adflow
 from tests.training.synthetic import run

@@ -21,7 +21,7 @@ from adflow.bids import inputs, names
 from adflow.bids.raw import Selection
 from adflow.files import read_json, write_json, write_text
 from adflow.run import participant
-from adflow.run.group import _gather
+from adflow.run.group import run_group
 from adflow.study.ratings import read_result
 from tests.cluster_node import snapshot
 from tests.datasets import make_dataset
@@ -135,14 +135,13 @@ def kill_before(ending):
     return hook
 
 
-def test_the_group_level_names_a_scan_that_was_killed_before_its_prediction(settings):
+def test_the_group_level_names_a_scan_that_was_killed_before_its_prediction(settings, capsys):
     assert finish(start(settings, kill_before(names.PREDICTIONS))) == -signal.SIGKILL
-    assert (
-        "Unfinished, without a report or a prediction that other scans have: 1 (sub-01)."
-        in _gather(settings)[1]
-    )
+    run_group(settings)
+    assert "without a report or a prediction that other scans have: 1 (sub-01)." in capsys.readouterr().out
     participant.run_participants(settings)
-    assert _gather(settings)[1] == []
+    run_group(settings)
+    assert "Unfinished" not in capsys.readouterr().out
 
 
 def test_results_of_a_replaced_input_are_hidden_until_it_is_processed_or_put_back(settings):

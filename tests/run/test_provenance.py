@@ -160,7 +160,7 @@ def test_results_of_a_renamed_session_are_named_and_left_out(settings, capsys):
     make_dataset(settings.bids_dir, {new: b"third"})
     run_participants(settings)
     report = Report(settings, *find_by_participant(settings.bids_dir, Selection(["03"])))
-    assert ([r.scan.name for r in report.results().values()], report.leftovers()) == ([new], [Scan(old)])
+    assert ([r.scan.name for r in report.results.values()], report.leftovers()) == ([new], [Scan(old)])
     assert old not in group_qc(settings)
     assert f"no longer in the raw dataset: 1 ({old})" in capsys.readouterr().out
     assert read_result(settings.out_dir, Scan(old)).verdict == "pass"

@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 
 from adflow.bids.masks import EDITED_MASK
+
 from adflow.bids.methods import methods_text, paragraphs
 from adflow.bids.names import Scan
 from adflow.bids.provenance import Provenance

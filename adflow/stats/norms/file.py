@@ -17,8 +17,8 @@ NORMS_DIR = DATA_DIR / "norms"
 _MOST_BYTES = 2**23
 OWN_CONTROLS = (
     "Someone who has a study's volumes, and also norms or z-scores from its own controls, can work out who "
-    f"the controls are. Before you share OUT_DIR, run the participant level with --norms {BUNDLED}, then the "
-    "group level."
+    "the controls are. So the z-scores go into the private folder. Do not share this file together with "
+    "OUT_DIR."
 )
 """The controls' residuals sum to zero against every covariate, which is linear in who is a control."""
 

@@ -1,11 +1,9 @@
 """A scan's two files of norms: the table, and what its report draws."""
 
-import csv
 import json
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from itertools import islice
 from pathlib import Path
 from statistics import NormalDist
 from typing import Any
@@ -13,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from adflow.bids import names
-from adflow.bids.names import Scan, counted, scans_with
+from adflow.bids.names import Scan
 from adflow.bids.results import result_in_tables
-from adflow.bids.tsv import read_tsv, write_tsv
+from adflow.bids.tsv import write_tsv
 from adflow.captions import Caption
 from adflow.cohort.labels import publishable_age
 from adflow.files import file_digest, write_text
@@ -36,7 +34,6 @@ SHARED_COLUMNS = ("age", "sex", "norms", "norms_digest")
 """Those that are the same in all of a scan's rows."""
 _COLUMNS = ("measure", "value", "unit", "expected", "z", "percentile", "percentile_low", "percentile_high")
 _CHART_POINTS = 16
-_PEOPLE_ASKED = 50
 _Z_DRAWN = 4
 """Far from the data, an interval would otherwise run off any chart."""
 _Z_95TH = NormalDist().inv_cdf(0.95)
@@ -117,37 +114,25 @@ def _centiles(norms: Norms, score: Score, person: Person) -> Centiles:
     return Centiles(ages, [round(e.value(0), 3) for e in expected], line(-_Z_95TH), line(_Z_95TH))
 
 
-def group_row(out_dir: Path, scan: Scan) -> dict[str, str] | None:
-    """A scan's cells in ``group_norms.tsv``, if it has norms. ``status`` is that of the hippocampus."""
+def group_row(rows: Sequence[Mapping[str, str]]) -> dict[str, str] | None:
+    """A scan's cells in ``group_norms.tsv``, from its own table. ``status`` is that of the hippocampus."""
     try:
-        rows = read_tsv(scan.path(out_dir, names.NORMS))
         status, *others = dict.fromkeys(row["status"] for row in rows)
         statuses = {"status": status, "other_statuses": ", ".join(s for s in others if s != OK)}
         numbers = {f"{row['measure']}_{kind}": row[kind] for kind in ("z", "percentile") for row in rows}
         return statuses | {name: rows[0][name] for name in SHARED_COLUMNS} | numbers
-    except (OSError, ValueError, LookupError, csv.Error):
+    except (ValueError, LookupError):  # It has no table, or a damaged one.
         return None
 
 
-def norms_in_use(out_dir: Path) -> str | None:
-    """The name of the norms behind a folder's z-scores. Only a few people are read, for speed."""
-    people = islice(out_dir.glob("sub-*/"), _PEOPLE_ASKED)
-    scans = (scan for person in people for scan in scans_with(out_dir, names.NORMS, person.name))
-    return next((row["norms"] for scan in scans if (row := group_row(out_dir, scan))), None)
-
-
-def group_notices(rows: Mapping[Scan, Mapping[str, str]], ages: Mapping[Scan, int]) -> list[str]:
-    """What a reader of ``group_norms.tsv`` must know. ``ages`` are those that the tables give now."""
+def group_notices(rows: Mapping[Scan, Mapping[str, str]]) -> list[str]:
+    """What a reader of ``group_norms.tsv`` must know."""
     named = (s for row in rows.values() for s in (row["status"], *row["other_statuses"].split(", ")))
-    statuses = Counter(status for status in named if status not in (OK, "failed_qc", ""))
+    statuses = Counter(status for status in named if status not in (OK, "failed_qc", names.OUTDATED, ""))
     notices = [
         f"Scans that lack some or all z-scores because {STATUSES.get(status, status)}: {count}."
         for status, count in statuses.most_common()
     ]
     if len({row["norms_digest"] for row in rows.values()}) > 1:
         notices.append("The z-scores come from different norms: run the participant level with one --norms.")
-    if stale := [scan.name for scan, row in rows.items() if scan in ages and row["age"] != str(ages[scan])]:
-        notices.append(
-            f"Compared with norms at another age: {counted(stale)}. Run the participant level again."
-        )
     return notices

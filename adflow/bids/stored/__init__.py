@@ -1,0 +1,1 @@
+"""What earlier runs left in a folder: their options, and whether their results still hold."""

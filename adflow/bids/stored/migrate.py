@@ -1,0 +1,129 @@
+"""Bringing an output folder of an earlier release up to date."""
+
+import shutil
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from adflow.bids import names
+from adflow.bids.names import Scan, scans_with
+from adflow.bids.predictions import (
+    DIGEST,
+    MADE_FROM,
+    described_models,
+    identified,
+    rewrite_predictions,
+    saliency_files,
+)
+from adflow.bids.products import NORMS
+from adflow.bids.provenance import read_provenance
+from adflow.bids.publish import atlas_digests, retract
+from adflow.bids.stored import older
+from adflow.bids.stored.current import readable_rows
+from adflow.bids.stored.options import Record, Used
+from adflow.bids.tsv import MISSING
+from adflow.files import atomic
+
+UNKNOWN_TABLE = Used("a table")
+_PEOPLE_ASKED = 50
+
+
+def infer_record(out_dir: Path, has_age: Callable[[Scan], bool]) -> Record:
+    """What the results of a few people were made with. ``has_age`` asks the dataset's own tables."""
+    found: dict[str, dict[Used, None]] = {}
+
+    def add(option: str, used: Used) -> None:
+        found.setdefault(option, {})[used] = None
+
+    for person in sorted(islice(out_dir.glob("sub-*/"), _PEOPLE_ASKED)):
+        change = readable_rows(names.Person(person.name).path(out_dir, names.CHANGE))
+        if any(row.get("times_from") == "labels" for row in change[:1]):
+            add("labels", UNKNOWN_TABLE)
+        for scan in scans_with(out_dir, names.QC, person.name):
+            for row in readable_rows(scan.path(out_dir, names.NORMS))[:1]:
+                is_shipped = row["norms"] == older.SHIPPED_NORMS
+                add("norms", Used(row["norms"], "" if is_shipped else row["norms_digest"], is_shipped))
+                if row["age"] != MISSING and not has_age(scan):
+                    add("labels", UNKNOWN_TABLE)
+            for row in readable_rows(scan.path(out_dir, names.PREDICTIONS)):
+                row = identified(out_dir, scan, row)
+                is_shipped = row["model"] == older.SHIPPED_MODEL
+                add("model", Used(row["model"], "" if is_shipped else row[DIGEST], is_shipped))
+                if row.get("age_adjusted") == "yes" and not has_age(scan):
+                    add("labels", UNKNOWN_TABLE)
+            for name, digest in atlas_digests(out_dir, scan).items():
+                add("atlas", Used(name, digest))
+    record = {option: list(entries) for option, entries in found.items()}
+    if (
+        "norms" in record
+    ):  # A scan has one set of z-scores. If some are from the user's norms, those are kept.
+        record["norms"] = [min(record["norms"], key=lambda used: used.is_shipped)]
+    return record
+
+
+@dataclass(frozen=True)
+class Exposed:
+    """A scan's results that may have been fitted to the dataset's labels, but lie in the output folder."""
+
+    out_dir: Path
+    scan: Scan
+    norms: list[str]
+    models: list[str]
+
+    @classmethod
+    def find(cls, out_dir: Path, scan: Scan, dataset: str, is_adni: bool) -> "Exposed | None":
+        """Z-scores of 0.3.0 do not say whose controls gave their norms, so all but adflow's own count."""
+        stored = read_provenance(out_dir, scan, NORMS)
+        scores = readable_rows(scan.path(out_dir, names.NORMS)) if stored and not stored.made_from else []
+        norms = [row["norms"] for row in scores[:1] if row["norms"] != older.SHIPPED_NORMS]
+        described, models = described_models(out_dir, scan), []
+        if any(MADE_FROM not in about for about in described.values()):
+            for row in readable_rows(scan.path(out_dir, names.PREDICTIONS)):
+                about = described.get(row["model"], {})
+                if MADE_FROM not in about and older.is_own_prediction(row, about, dataset, is_adni):
+                    models.append(row["model"])
+        return cls(out_dir, scan, norms, models) if norms or models else None
+
+    def move(self, private: Path) -> None:
+        """Copies come first, so that an interrupted move loses nothing. The person's page goes too."""
+        out_dir, scan = self.out_dir, self.scan
+        page = f"{scan.participant_id}.html"
+        if (out_dir / page).exists():
+            _move(out_dir / page, private / page)
+        if self.norms:
+            for suffix in (names.CENTILES, names.sidecar(names.NORMS), names.NORMS):
+                _copy(scan.path(out_dir, suffix), scan.path(private, suffix))
+            retract(out_dir, scan, NORMS)
+        if self.models:
+            rows = readable_rows(scan.path(out_dir, names.PREDICTIONS))
+            own = [row for row in rows if row["model"] in self.models]
+            for file in saliency_files(out_dir, scan, own):
+                _move(file, private / file.relative_to(out_dir))
+            if not scan.path(private, names.PREDICTIONS).exists():
+                sidecar = names.sidecar(names.PREDICTIONS)
+                _copy(scan.path(out_dir, sidecar), scan.path(private, sidecar))
+                rewrite_predictions(private, scan, own)
+            rewrite_predictions(out_dir, scan, [row for row in rows if row not in own])
+
+
+def move_logs(out_dir: Path, private: Path, models: Collection[str]) -> None:
+    """Up to 0.3.0 a run's log gave every model's prediction for each scan."""
+    for log in out_dir.glob("logs/runs/*/log.txt") if models else ():
+        with suppress(FileNotFoundError):  # Another job has just moved it.
+            text = log.read_text(encoding="utf-8", errors="replace")
+            if any(f"; {model}: " in text for model in models):
+                _move(log, private / log.relative_to(out_dir))
+
+
+def _copy(file: Path, target: Path) -> None:
+    if file.exists():
+        with atomic(target) as partial:
+            shutil.copyfile(file, partial)
+
+
+def _move(file: Path, target: Path) -> None:
+    with suppress(FileNotFoundError):  # The job with another scan of this person may be first.
+        _copy(file, target)
+        file.unlink()

@@ -1,0 +1,214 @@
+"""The options that an output folder remembers: leaving one out asks for what was used before."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+from adflow.bids.description import read_description
+from adflow.bids.names import Scan
+from adflow.bids.stored.migrate import UNKNOWN_TABLE, infer_record
+from adflow.bids.stored.options import Choices, Record, Used, read_paths, read_record
+from adflow.cohort.labels import age_and_sex
+from adflow.errors import AdflowError, DatasetError
+from adflow.files import file_digest
+from adflow.models import folder as models
+from adflow.stats.norms import file as norms
+from adflow.workflows.settings import Settings
+from adflow.workflows.stages import is_own_model, is_own_norms
+
+NONE = "none"
+Typed = Mapping[str, Sequence[str]]
+"""The values of the options that the user has named."""
+
+
+@dataclass(frozen=True)
+class Option:
+    find: Callable[[str], Path]
+    """From what the user typed."""
+    describe: Callable[[Path, Settings], Used]
+    """Raises :class:`AdflowError` if the file cannot be used."""
+    results: str
+    """What cannot be made without it."""
+    default: Sequence[str] = ()
+
+
+def _by_name(path: Path, settings: Settings) -> Used:
+    return Used(path.name)
+
+
+def _norms(file: Path, settings: Settings) -> Used:
+    if file.is_relative_to(norms.NORMS_DIR.resolve()):
+        return Used(file.stem, is_shipped=True)
+    is_own = is_own_norms(file, settings.bids_dir)
+    return Used(norms.read_norms(file).name, file_digest(file)[:16], is_private=is_own)
+
+
+def _atlas(file: Path, settings: Settings) -> Used:
+    from adflow.anatomy.atlas import read_atlas  # It loads nibabel, which slows a rerun.
+
+    atlas = read_atlas(file)
+    return Used(atlas.name, atlas.digest)
+
+
+def _model(folder: Path, settings: Settings) -> Used:
+    if folder.is_relative_to(models.MODELS_DIR.resolve()):
+        return Used(folder.name, is_shipped=True)
+    name, is_own = models.read_model(folder).name, is_own_model(folder, settings.bids_dir)
+    return Used(name, models.fingerprint(folder), is_private=is_own)
+
+
+OPTIONS = {
+    "labels": Option(lambda typed: Path(typed).absolute(), _by_name, "z-scores, predictions and change"),
+    "masks": Option(lambda typed: Path(typed).resolve(), _by_name, "results with edited masks"),
+    "norms": Option(norms.resolve_norms, _norms, "z-scores", [norms.BUNDLED]),
+    "atlas": Option(lambda typed: Path(typed).absolute(), _atlas, "volumes"),
+    "model": Option(models.resolve_model, _model, "predictions", [models.BUNDLED]),
+}
+
+
+@dataclass
+class _Recall:
+    """Works out each option's files, and what to tell the user."""
+
+    settings: Settings
+    record: Record
+    paths: Mapping[str, Path]
+    named: Record = field(default_factory=dict)
+    named_paths: dict[str, Path] = field(default_factory=dict)
+    missing: set[str] = field(default_factory=set)
+    notices: list[str] = field(default_factory=list)
+
+    def files(self, option: str, typed: Typed) -> list[Path]:
+        if option in typed:
+            return self._as_typed(option, typed[option])
+        if option in self.record:
+            return self._as_remembered(option)
+        return [OPTIONS[option].find(name) for name in OPTIONS[option].default]
+
+    def _as_typed(self, option: str, values: Sequence[str]) -> list[Path]:
+        if NONE in values and len(set(values)) > 1:
+            raise DatasetError(f"--{option} {NONE} cannot be given together with a file.")
+        kind = OPTIONS[option]
+        files = list(dict.fromkeys(kind.find(value) for value in values if value != NONE))
+        self.named[option] = [kind.describe(file, self.settings) for file in files]
+        for file, used in zip(files, self.named[option], strict=True):
+            if not used.is_shipped:
+                self.named_paths[used.key(option)] = file
+        return files
+
+    def _as_remembered(self, option: str) -> list[Path]:
+        kind, files, shown = OPTIONS[option], [], []
+        for used in self.record[option]:
+            file = kind.find(used.name) if used.is_shipped else self.paths.get(used.key(option))
+            if cause := self._why_not_at_hand(option, used, file):
+                self.missing.add(option)
+                self.notices.append(
+                    f"OUT_DIR was made with --{option} '{used.name}', {cause}. The stored {kind.results} "
+                    f"stay, but none are made. Name it again, or give --{option} {NONE}."
+                )
+            elif file:
+                files.append(file)
+                shown.append(used.name if used.is_shipped else f"'{file}'")
+        if shown != list(kind.default) and (shown or not self.record[option]):
+            self.notices.append(f"Reusing --{option} {' '.join(shown) or NONE}, as in an earlier run.")
+        return files
+
+    def _why_not_at_hand(self, option: str, used: Used, file: Path | None) -> str | None:
+        if used.is_shipped:
+            return None
+        if file is None or not os.access(file, os.R_OK):
+            return "which is not at hand"
+        try:
+            if OPTIONS[option].describe(file, self.settings).digest != used.digest:
+                return "whose content has changed since"
+            if option == "model":
+                models.check_models([file], self.settings.engine, self.settings.network_code)
+        except AdflowError as error:
+            return f"which cannot be used ({str(error).rstrip('.')})"
+        return None
+
+
+def for_participants(settings: Settings, typed: Typed) -> tuple[Settings, Choices]:
+    """The settings with the files of all these options. Says what is reused, and what is missing."""
+    recall, earlier = _begin(settings)
+    files = {option: recall.files(option, typed) for option in OPTIONS}
+    settings = replace(
+        settings,
+        labels=next(iter(files["labels"]), None),
+        masks_dir=next(iter(files["masks"]), None),
+        norms=next(iter(files["norms"]), None),
+        atlases=tuple(files["atlas"]),
+        models=tuple(files["model"]),
+        missing=frozenset(recall.missing),
+        dropped=frozenset(option for option, used in recall.named.items() if not used),
+    )
+    return settings, _finish(recall, earlier)
+
+
+def for_group(settings: Settings, typed: Typed) -> tuple[Settings, Choices]:
+    """The group level uses only the labels. It names other options that differ from the folder's."""
+    recall, earlier = _begin(settings)
+    labels = next(iter(recall.files("labels", typed)), None)
+    before = recall.record.get("labels")
+    if before and before != [UNKNOWN_TABLE] and recall.named.get("labels", before) != before:
+        recall.notices.append(
+            f"--labels differs from '{before[0].name}', with which OUT_DIR was made. If it gives other ages "
+            "or dates, run the participant level again."
+        )
+    recall.notices += _without_effect(settings, recall.record, typed)
+    has_private = any(used.is_private for entries in recall.record.values() for used in entries)
+    if has_private and not os.access(settings.private, os.R_OK):
+        recall.notices.append(
+            "The z-scores or predictions in the private folder are left out: name it with --private-dir."
+        )
+    return replace(settings, labels=labels, missing=frozenset(recall.missing)), _finish(recall, earlier)
+
+
+def _without_effect(settings: Settings, record: Record, typed: Typed) -> Iterator[str]:
+    for option in (option for option in typed if option != "labels"):
+        kind, named = OPTIONS[option], None
+        with suppress(AdflowError):  # It is not needed here, so it need not be at hand.
+            named = [kind.describe(kind.find(value), settings) for value in typed[option] if value != NONE]
+        before = record.get(option, [Used(name, is_shipped=True) for name in kind.default])
+        if named is None or {used.key(option) for used in named} != {used.key(option) for used in before}:
+            yield (
+                f"--{option} {' '.join(typed[option])} had no effect: it differs from what OUT_DIR was made "
+                f"with ({', '.join(used.name for used in before) or NONE}). Give it to the participant level."
+            )
+
+
+def _begin(settings: Settings) -> tuple[_Recall, Record | None]:
+    """Returns also the record that an earlier release's results imply, or None if the folder has its own."""
+    record, inferred = read_record(settings.out_dir), None
+    if record is None:
+        has_results = read_description(settings.out_dir) is not None
+        record = inferred = infer_record(settings.out_dir, partial(_has_age, settings)) if has_results else {}
+    return _Recall(settings, record, read_paths(settings.private)), inferred
+
+
+def _has_age(settings: Settings, scan: Scan) -> bool:
+    try:
+        return age_and_sex(settings.bids_dir, scan)[0] is not None
+    except DatasetError:
+        return False
+
+
+def _finish(recall: _Recall, inferred: Record | None) -> Choices:
+    """A run on some people or sessions leaves the record as it is, unless it is the first to name a file."""
+    selection, changes = recall.settings.selection, recall.named
+    if selection.participants or selection.sessions:
+        changes = {option: used for option, used in changes.items() if _is_new(option, used, inferred)}
+        for option, used in recall.named.items():
+            default = [Used(name, is_shipped=True) for name in OPTIONS[option].default]
+            if option not in changes and used != recall.record.get(option, default):
+                recall.notices.append(f"--{option} is not remembered, as this run is on selected scans only.")
+    for notice in recall.notices:
+        print(notice)
+    return Choices(inferred or {}, changes, recall.named_paths)
+
+
+def _is_new(option: str, named: Sequence[Used], inferred: Record | None) -> bool:
+    return bool(named) and inferred is not None and inferred.get(option, [UNKNOWN_TABLE]) == [UNKNOWN_TABLE]
