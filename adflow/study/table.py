@@ -11,7 +11,9 @@ from adflow.bids.derivatives import published_scanner
 from adflow.bids.inputs import find_raw_dataset, raw_source
 from adflow.bids.names import SCAN_COLUMNS, Scan, counted
 from adflow.bids.raw import SCANNER_COLUMNS
-from adflow.bids.results import REMOVED, REPLACED, Result
+from adflow.bids.results import Result
+from adflow.bids.stored.current import REMOVED, REPLACED
+from adflow.bids.stored.options import remembered_labels
 from adflow.cohort.conditions import Condition
 from adflow.cohort.labels import Labels, demographics, publishable_age
 from adflow.cohort.tables import Row
@@ -105,6 +107,7 @@ class Study:
     @classmethod
     def of_derivatives(cls, root: Path, scans: Iterable[Scan], labels: Path | None = None) -> "Study":
         """For a command that is not told the raw dataset, which ``labels`` may be, or ``root`` link to."""
+        labels = labels or remembered_labels(root)
         has_own_table = (root / "participants.tsv").exists()
         raw = find_raw_dataset(root, labels)
         study = cls.open(root, scans, raw, labels or (root if has_own_table else None))

@@ -3,6 +3,7 @@
 The output folder knows them by name and digest. Only the private folder has their paths.
 """
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,8 @@ from adflow.bids.locks import lock_shared_files
 from adflow.bids.private import make_private_folder, private_folder, why_unusable
 from adflow.errors import DatasetError
 from adflow.files import remove_partials, write_text
+
+log = logging.getLogger(__name__)
 
 _PATHS = "paths.json"
 
@@ -79,11 +82,15 @@ class Choices:
                 write_text(_record_file(out_dir), _RECORD.dump_json(record, indent=2).decode() + "\n")
 
 
-def remembered_labels(out_dir: Path, private_dir: Path | None = None) -> Path | None:
-    """The table that the folder was made with, if there was one and it is at hand."""
-    paths = read_paths(private_folder(out_dir, private_dir))
-    found = (paths.get(used.key("labels")) for used in (read_record(out_dir) or {}).get("labels", ()))
-    return next((path for path in found if path and path.exists()), None)
+def remembered_labels(out_dir: Path) -> Path | None:
+    """The table that the folder was made with, if it is at hand. Tells the user either way."""
+    for used in (read_record(out_dir) or {}).get("labels", ()):
+        path = read_paths(private_folder(out_dir)).get(used.key("labels"))
+        if path and path.exists():
+            log.info("Reusing --labels '%s', as in an earlier run.", path)
+            return path
+        log.warning("These results were made with --labels '%s', which is not at hand.", used.name)
+    return None
 
 
 def _record_file(out_dir: Path) -> Path:
