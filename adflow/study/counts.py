@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from adflow.bids.masks import EDITED_MASK
 from adflow.bids.results import ERROR, NOT_RUN, Result
+from adflow.bids.stored.masks import EDITED_MASK
 
 
 def count_scans(results: Sequence[Result]) -> str:

@@ -3,12 +3,11 @@
 import re
 from dataclasses import replace
 
-from adflow.bids.masks import EDITED_MASK
-
 from adflow.bids.methods import methods_text, paragraphs
 from adflow.bids.names import Scan
 from adflow.bids.provenance import Provenance
 from adflow.bids.results import ERROR, NOT_RUN, Result
+from adflow.bids.stored.masks import EDITED_MASK
 from adflow.models.folder import BUNDLED, read_model, resolve_model
 from adflow.models.methods import training_paragraph, use_paragraph
 from adflow.models.recipe import load_recipe
