@@ -3,7 +3,8 @@
 A *suffix* is here all of a file's name after the scan's or person's, such as ``desc-brain_mask.nii.gz``.
 """
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -114,6 +115,12 @@ def scans_with(root: Path, suffix: str, person: str | None = None) -> list[Scan]
     files = [*top.glob(f"{people}anat/sub-*_{suffix}"), *top.glob(f"{people}ses-*/anat/sub-*_{suffix}")]
     names = (file.name.removesuffix(f"_{suffix}") for file in files)
     return sorted(Scan(name) for name in names if "_space-" not in name)
+
+
+def people_in(root: Path) -> Iterator[str]:
+    """The ``sub-*`` names in a folder, unsorted. A large folder is read only as far as is needed."""
+    with os.scandir(root) as entries:
+        yield from (e.name for e in entries if e.name.startswith("sub-") and "." not in e.name)
 
 
 def counted(names: Sequence[str], most: int = 3) -> str:

@@ -128,7 +128,7 @@ def model_paragraphs(described: Mapping[str, Any]) -> list[str]:
         about.get("Methods")
         or f"Scans were classified by the model *{name}* (trained on {about.get('TrainedOn')})."
         for name, about in described.items()
-        if about
+        if "Methods" in about or "TrainedOn" in about
     ]
 
 

@@ -111,14 +111,19 @@ def retract(out_dir: Path, unit: Unit, stage: str) -> None:
 
 
 def _clear_for_images(out_dir: Path, scan: Scan, new: Provenance) -> None:
-    """Remove what was made from other images. Z-scores and predictions stay, to be marked as outdated."""
+    """Remove the scan's images and, if the new ones differ, what was made from them.
+
+    Z-scores and predictions of the same raw file stay, so that they can be marked as outdated.
+    """
     stored = read_provenance(out_dir, scan)
+    retract(out_dir, scan, IMAGES)
     if stored is None or stored.identity != new.identity:
         remove_atlases(out_dir, scan)
-        for stage in stage_tables().keys() - {IMAGES, NORMS, CLASSIFICATION}:
-            retract(out_dir, scan, stage)
-            retract(out_dir, scan.person, stage)
-    retract(out_dir, scan, IMAGES)  # before the note that hides them
+        for stage in sorted(stage_tables().keys() - {IMAGES}):
+            later = read_provenance(out_dir, scan, stage)
+            if not (stage in (NORMS, CLASSIFICATION) and later and later.inputs == new.inputs):
+                retract(out_dir, scan, stage)
+                retract(out_dir, scan.person, stage)
     error_note(out_dir, scan).unlink(missing_ok=True)
 
 

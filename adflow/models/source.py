@@ -6,11 +6,12 @@ import logging
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
 
 from adflow.bids.derivatives import error_note
 from adflow.bids.description import read_description
-from adflow.bids.names import MNI, QC, Scan, scans_with
+from adflow.bids.names import MNI, QC, Scan, people_in, scans_with
 from adflow.bids.tsv import read_tsv
 from adflow.cohort import adni
 from adflow.engines.registry import ENGINES
@@ -22,6 +23,7 @@ from adflow.study.table import ScanRow
 
 log = logging.getLogger(__name__)
 
+_PEOPLE_ASKED = 20
 OVERLAP_UNKNOWN = (
     "The model, or one that it started from, was trained on a dataset of another name, so adflow cannot tell "
     "whether it has seen these people, unless they have ADNI's identifiers. "
@@ -146,7 +148,9 @@ def learned_from(info: ModelInfo, dataset: str, root: Path) -> bool:
     """Whether a model was trained on this dataset, or on one of the ADNI participants in the folder."""
     if dataset in info.datasets:
         return True
-    return any(adni_key(Scan(folder.name)) in info.seen for folder in root.glob("sub-*S*"))
+    keys = (adni_key(Scan(name)) for name in people_in(root))
+    first = list(islice(keys, _PEOPLE_ASKED))  # Other datasets are not listed to their end.
+    return any(first) and not info.seen.isdisjoint(chain(first, keys))
 
 
 def adni_key(scan: Scan) -> str | None:

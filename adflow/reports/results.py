@@ -88,7 +88,7 @@ def read_predictions(out_dir: Path, result: Result) -> list[Prediction]:
     described = ChainMap(*(described_models(folder, scan) for folder in folders))
     found = []
     for row in result.predictions:
-        model, status, about = row["model"], row["status"], described.get(row["model"])
+        model, status, about = row["model"], row["status"], described.get(row["model"], {})
         predicted, known = None if row["predicted"] == MISSING else row["predicted"], probabilities(row)
         is_estimate, ages = estimate_of(row) is not None, row.get("training_ages")
         output = row["target"] if is_estimate else predicted or next(reversed(known), "")
@@ -107,7 +107,7 @@ def read_predictions(out_dir: Path, result: Result) -> list[Prediction]:
                 warning=None if row.get("warning", MISSING) == MISSING else row["warning"],
                 age_adjusted=row.get("age_adjusted") == "yes",
                 outside_training_ages=ages if ages in ("younger", "older") else None,
-                about=about | {"Notes": markdown(about["Notes"])} if about else {},
+                about=about | {"Notes": markdown(about["Notes"])} if "Notes" in about else {},
                 saliency=min(maps, default=None) if status == "ok" else None,
             )
         )

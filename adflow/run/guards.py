@@ -1,7 +1,6 @@
 """Refusing a run that would replace other results, mix two methods, or leave faces in the output."""
 
 import itertools
-import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -10,7 +9,7 @@ from pathlib import Path
 from adflow.bids.derivatives import error_note, mark_revision
 from adflow.bids.description import read_description
 from adflow.bids.inputs import is_same_input, raw_source
-from adflow.bids.names import QC, Scan, scans_with
+from adflow.bids.names import QC, Scan, people_in, scans_with
 from adflow.bids.private import check_private_folder
 from adflow.bids.products import IMAGES
 from adflow.bids.provenance import Provenance, read_provenance
@@ -44,7 +43,7 @@ def check_same_dataset(settings: Settings, selected: Iterable[str]) -> None:
     if settings.overwrite or not read_description(out_dir):
         return
     # Both folders are listed in step, so the smaller one sets the cost.
-    pairs = itertools.islice(zip(_people(out_dir), _people(bids_dir), strict=False), _MOST_SEARCHED)
+    pairs = itertools.islice(zip(people_in(out_dir), people_in(bids_dir), strict=False), _MOST_SEARCHED)
     in_both = itertools.chain.from_iterable(pairs)
     for scan, made in _stored(out_dir, itertools.chain(selected, in_both)):
         source = raw_source(bids_dir, scan)
@@ -55,7 +54,7 @@ def check_same_dataset(settings: Settings, selected: Iterable[str]) -> None:
             differing.add(scan)
         if len(differing) == _MOST_COMPARED:
             break
-    if differing and len(list(itertools.islice(_stored(out_dir, _people(out_dir)), 2))) > 1:
+    if differing and len(list(itertools.islice(_stored(out_dir, people_in(out_dir)), 2))) > 1:
         raise DatasetError(
             "OUT_DIR seems to hold results of another dataset with the same Name. Every raw scan that was "
             f"checked, such as {min(differing).name}, differs from the one that its results were made from. "
@@ -89,7 +88,7 @@ def other_method(settings: Settings) -> tuple[Scan, Provenance] | None:
     if description is None or description.revision == IMAGES_REVISION:
         return None
     leftover, upgraded = None, False
-    for scan, made in _stored(settings.out_dir, _people(settings.out_dir)):
+    for scan, made in _stored(settings.out_dir, people_in(settings.out_dir)):
         if made.revision == IMAGES_REVISION:
             upgraded = True
         elif raw_source(settings.bids_dir, scan) and not error_note(settings.out_dir, scan).exists():
@@ -116,14 +115,6 @@ def _needs_images(settings: Settings, source: Path) -> bool:
     with suppress(AdflowError, OSError):  # That scan will be refused, and adds nothing.
         return IMAGES in (plan_scan(settings, source, remember=False).due or ())
     return False
-
-
-def _people(root: Path) -> Iterator[str]:
-    """The ``sub-*`` names in a folder, unsorted. A large folder is read only as far as is needed."""
-    with os.scandir(root) as entries:
-        yield from (
-            entry.name for entry in entries if entry.name.startswith("sub-") and "." not in entry.name
-        )
 
 
 def _stored(out_dir: Path, people: Iterable[str]) -> Iterator[tuple[Scan, Provenance]]:

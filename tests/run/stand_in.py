@@ -30,10 +30,10 @@ def stand_in_job(settings, job, threads, work, plugin):
         files.append(write_tsv(work / names.QC, [{"verdict": "pass", "reasons": content}]))
         with (settings.bids_dir.parent / "processed").open("a") as record:
             record.write(f"{job.unit.name}\n")
-        made = replace(made, methods=["Made.", f"Stripping: {settings.skull_strip}."])
+        made = replace(made, methods=["Made.", f"Stripping: {made.settings['skull_strip']}."])
         publish.publish(settings.out_dir, job.unit, "images", files, made, job.sources)
     row = {"model": content, "status": "missing_age", "predicted": None, "model_digest": "0" * 16}
-    publish_predictions(settings.out_dir, job.source, [row], {}, job.due["classification"])
+    publish_predictions(settings.out_dir, job.source, [row], {content: {}}, job.due["classification"])
 
 
 def stand_in_settings(tmp_path, monkeypatch):

@@ -47,8 +47,7 @@ def test_a_corrected_age_or_new_norms_rerun_only_the_norms(demo_run, tmp_path):
     at_47, changed = run("47", "Secret", "--model", "none")
     assert float(at_47["z"]) < float(at_74["z"])
     assert all("_norms." in name for name in changed)
-    plain = adflow_here(demo_run.bids, out, "participant", "--model", "none")
-    assert "from the norms 'ours'. They are kept" in plain.stdout
+    assert "already done" in adflow_here(demo_run.bids, out, "participant").stdout
     assert read_tsv(scan.path(out, names.NORMS))[0] == at_47
 
 

@@ -47,6 +47,8 @@ def as_released(out_dir, scan, version):
     """Leave of a scan's record, and of the folder's, what releases up to 0.2.0 wrote."""
     file = scan.path(out_dir, names.sidecar(names.QC))
     write_json(file, {"SoftwareVersion": version, "Fingerprint": read_json(file)["Fingerprint"]})
+    file = scan.path(out_dir, names.sidecar(names.PREDICTIONS))
+    write_json(file, {"SoftwareVersion": version, "Fingerprint": read_json(file)["Fingerprint"]})
     description = read_json(out_dir / names.DESCRIPTION)
     description["GeneratedBy"][0].pop("MethodRevision", None)
     write_json(out_dir / names.DESCRIPTION, description)

@@ -111,4 +111,4 @@ class Folder(Study):
         """What the norms stage does, for every scan."""
         for scan in names.scans_with(self.out, names.QC):
             files = compare(self.bids, self.out, scan, norms_file, self.out.parent / "work")
-            publish(self.out, scan, NORMS, files, MADE, [])
+            publish(self.out, scan, NORMS, files, replace(MADE, made_from=MADE.identity), [])

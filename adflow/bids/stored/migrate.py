@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from adflow.bids import names
-from adflow.bids.names import Scan, scans_with
+from adflow.bids.names import Scan, people_in, scans_with
 from adflow.bids.predictions import (
     DIGEST,
     MADE_FROM,
@@ -37,11 +37,11 @@ def infer_record(out_dir: Path, has_age: Callable[[Scan], bool]) -> Record:
     def add(option: str, used: Used) -> None:
         found.setdefault(option, {})[used] = None
 
-    for person in sorted(islice(out_dir.glob("sub-*/"), _PEOPLE_ASKED)):
-        change = readable_rows(names.Person(person.name).path(out_dir, names.CHANGE))
+    for person in sorted(islice(people_in(out_dir), _PEOPLE_ASKED)):
+        change = readable_rows(names.Person(person).path(out_dir, names.CHANGE))
         if any(row.get("times_from") == "labels" for row in change[:1]):
             add("labels", UNKNOWN_TABLE)
-        for scan in scans_with(out_dir, names.QC, person.name):
+        for scan in scans_with(out_dir, names.QC, person):
             for row in readable_rows(scan.path(out_dir, names.NORMS))[:1]:
                 is_shipped = row["norms"] == older.SHIPPED_NORMS
                 add("norms", Used(row["norms"], "" if is_shipped else row["norms_digest"], is_shipped))
