@@ -160,7 +160,7 @@ def _read_names(table: Path) -> dict[int, str]:
     (_, header), *records = read_records(table.name, table.read_bytes(), ("index",))
     columns, names = [column_key(name) for name in header], dict[int, str]()
     for line, cells in (record for record in records if any(map(str.strip, record[1]))):
-        row = dict(zip(columns, map(str.strip, cells), strict=False))
+        row = dict(zip(columns, (" ".join(cell.strip("\0").split()) for cell in cells), strict=False))
         index, name = re.fullmatch(r"(\d+)([.,]0*)?", row.get("index", "")), row.get("name")
         if column_key(row.get("index", "")) == "index":  # the header again
             continue

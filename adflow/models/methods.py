@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from adflow.bids import names
 from adflow.bids.methods import ACKNOWLEDGEMENTS, listed, with_citations
 from adflow.captions import Caption
+from adflow.models.architectures import IMAGENET_SHA256
 from adflow.models.folder import ModelInfo, Score
 from adflow.models.recipe import OWN_NETWORK, AugmentationSpec, InputSpec, Recipe, SplitSpec, TrainingSpec
 
@@ -148,7 +149,8 @@ def _fitting(recipe: Recipe) -> Iterator[str]:
     yield f"Training in PyTorch [@paszke2019] ran for {epochs} of {_OPTIMISERS[spec.optimizer]}"
     yield f"({', '.join(settings)})."
     if network.pretrained:
-        origin = "pretrained weights" if network.code_sha256 else "weights trained on ImageNet [@deng2009]"
+        is_published = network.weights_sha256 in (None, IMAGENET_SHA256)  # Older models do not record it.
+        origin = "weights trained on ImageNet [@deng2009]" if is_published else "pretrained weights"
         yield f"It began from {origin}."
     if spec.stop_patience:
         yield f"It stopped after {spec.stop_patience} validations without a gain in accuracy."

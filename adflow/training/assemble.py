@@ -138,7 +138,10 @@ def _score(
         measures = interval_columns(errors(probabilities[:, 0], targets, np.arange(len(targets))))
         known = {name: np.nan_to_num(v) for name, v in measures.items() if name in ErrorScore.model_fields}
         return ErrorScore(method=method, data=_data_name(experiment), people=len(targets), **known)
-    area, low, high = np.nan_to_num(class_auc(probabilities, targets, np.arange(len(targets))).interval)
+    found = class_auc(probabilities, targets, np.arange(len(targets)))
+    area, low, high = np.nan_to_num(
+        (found.cross_validated() if experiment.recipe.split.folds > 1 else found).interval
+    )
     data = _data_name(experiment)
     return Score(method=method, data=data, people=len(targets), auc=area, auc_low=low, auc_high=high or 1)
 

@@ -18,6 +18,7 @@ from adflow.cohort.conversion import Outcome
 from adflow.errors import DatasetError, ModelError
 from adflow.files import atomic, file_digest, write_json
 from adflow.imaging.sampling import resolve_device
+from adflow.models.architectures import IMAGENET_SHA256
 from adflow.models.folder import (
     DESCRIPTION,
     bids_label,
@@ -75,11 +76,18 @@ def plan_experiment(
     source, folder = Source.open(derivatives), model_dir.resolve()
     if network_code:
         recipe = _with_own_network(recipe, network_code, weights)
+    if (
+        start_from
+    ):  # A trained model keeps its kind of maps, its sharpness and the weights that it began from.
+        begun = read_model(resolve_model(start_from)).recipe
+        kept = {"input.modulated": begun.input.modulated, "input.sharpness": begun.input.sharpness}
+        kept |= {f"network.{name}": getattr(begun.network, name) for name in ("pretrained", "weights_sha256")}
+        recipe = change_recipe(recipe, kept)
+    elif recipe.network.pretrained:
+        digest = file_digest(weights) if weights else IMAGENET_SHA256
+        recipe = change_recipe(recipe, {"network.weights_sha256": digest})
     if recipe.cohort.conversion and not fixed_classes:
         recipe, fixed_classes = change_recipe(recipe, {"cohort.classes": tuple(map(str, Outcome))}), True
-    if start_from:  # A trained model keeps its own kind of maps, and its own sharpness.
-        own = read_model(resolve_model(start_from)).recipe.input
-        recipe = change_recipe(recipe, {"input.modulated": own.modulated, "input.sharpness": own.sharpness})
     cohort = build_cohort(source, labels, recipe, fixed_classes=fixed_classes)
     if absent := sorted(set(cohort.classes) - {member.label for member in cohort.members}):
         raise DatasetError(f"Nobody in the cohort has the class {absent[0]}.")
@@ -153,8 +161,11 @@ def emphasized(examples: Sequence[Example], recipe: Recipe) -> list[Example]:
 
 
 def _with_own_network(recipe: Recipe, code: Path, weights: Path | None) -> Recipe:
-    own = {"architectures": [OWN_NETWORK], "pretrained": weights is not None}
-    own |= {"code_sha256": file_digest(code), "weights_sha256": weights and file_digest(weights)}
+    own = {
+        "architectures": [OWN_NETWORK],
+        "pretrained": weights is not None,
+        "code_sha256": file_digest(code),
+    }
     changes = {f"network.{name}": value for name, value in own.items()}
     return change_recipe(recipe, changes | {"description": f"The network that {code.name} defines."})
 

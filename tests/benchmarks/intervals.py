@@ -84,5 +84,5 @@ def summarise(case, runs):
 
 
 if __name__ == "__main__":
-    runs = int(sys.argv[1]) if sys.argv[1:] else 1000
+    runs = int(sys.argv[1]) if sys.argv[1:] else 600
     print(pd.DataFrame({name: summarise(case, runs) for name, case in CASES.items()}).T.round(3).to_string())

@@ -10,6 +10,7 @@ from adflow.evaluation.compare import compare
 from adflow.evaluation.metrics import metric_rows
 from adflow.evaluation.results import Results
 from adflow.models.predict import predict_dataset
+from tests.benchmarks import intervals
 from tests.training.synthetic import GM, RECIPE, add_scan, describe_dataset, make_dataset, run, train
 
 
@@ -31,7 +32,7 @@ def study(tmp_path_factory):
     return make_dataset(folder / "clinic"), train(folder / "clinic", folder / "spot", *options)
 
 
-def test_each_trial_is_scored_on_its_own_test_set(study, tmp_path):
+def test_each_trial_is_scored_on_its_own_test_set(study, tmp_path, capsys):
     results = evaluate(study[0], tmp_path, study[1], "--by", "Site")
     splits = read_tsv(study[1].with_name("spot.training") / "splits.tsv")
     expected = {(row["trial"], row["scan"]) for row in splits if row["fold_1"] == "test"}
@@ -43,6 +44,18 @@ def test_each_trial_is_scored_on_its_own_test_set(study, tmp_path):
     assert overall(results, method="baseline-voxels")["auc"].tolist() == [1, 1, 1]
     sites = results.table("groups").query("method == 'model' and value != '(within each)'")
     assert sites.groupby("trial")["people"].sum().tolist() == [8] * 3
+    figure = f"AUC {overall(results, method='model')['auc'].mean():.2f} (95% interval "
+    assert capsys.readouterr().out.startswith(f"spot: {figure}")
+    page = (tmp_path / "evaluation.html").read_text()
+    assert (
+        page.index(figure) < page.index("<table>") and "<td>1<td>model" not in page.partition("<details>")[0]
+    )
+
+
+def test_the_interval_of_a_cross_validation_holds_with_no_effect():
+    found = intervals.summarise(intervals.Case(people=40), runs=150)
+    most = stats.binom.ppf(0.975, 150, 0.05) / 150  # of intervals that miss 5% of the time
+    assert found["leading missed"] <= most < found["usual missed"]
 
 
 def test_a_person_counts_once_unless_asked(study, tmp_path):

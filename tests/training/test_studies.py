@@ -13,7 +13,7 @@ from adflow.bids.tsv import read_tsv, write_tsv
 from adflow.errors import ModelError
 from adflow.evaluation.compare import compare
 from adflow.evaluation.results import Results
-from adflow.files import read_json
+from adflow.files import file_digest, read_json
 from adflow.imaging.template import region_names
 from adflow.models.folder import check_models, read_arrays, read_model
 from adflow.models.predict import model_input, predict_dataset
@@ -199,6 +199,9 @@ def test_whole_sites_are_held_out_and_a_sites_look_scores_nothing_within_them(tm
     within = groups.loc["(within each)"]
     assert within["auc"] == pytest.approx(groups["auc"][:4].mean(), abs=1e-5)
     assert within["auc_low"] < 0.5 < within["auc_high"]
+    leading = results.table("headline").set_index("method").loc["baseline-voxels"]
+    assert leading[["estimate", "estimate_low"]].tolist() == within[["auc", "auc_low"]].tolist()
+    assert "<strong>AUC within each held-out site" in (results.folder / "evaluation.html").read_text()
 
 
 def test_a_held_out_site_has_no_part_in_the_model_in_any_spelling(tmp_path):
@@ -272,6 +275,9 @@ def test_own_weights_start_the_network_and_are_never_a_pickle(clinic, tmp_path, 
     )
     model = train(clinic, tmp_path / "model", *options, tmp_path / "own.safetensors")
     assert torch.allclose(load_file(model / "own_fold-2.safetensors")["body.weight"], weights["body.weight"])
+    card = (model / "README.md").read_text()
+    assert "pretrained weights" in card and "ImageNet" not in card
+    assert read_model(model).recipe.network.weights_sha256 == file_digest(tmp_path / "own.safetensors")
     assert (
         run(
             "train",

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from adflow.errors import ModelError
+from adflow.files import file_digest
+from adflow.models.architectures import IMAGENET_SHA256
 from adflow.models.layers import Conv2d, LocalMean
 from adflow.models.network import Dimensions, Network, load_weights
 
@@ -64,13 +66,18 @@ def download_weights() -> Path:
     from huggingface_hub import hf_hub_download
 
     try:
-        return Path(hf_hub_download(HUB_REPOSITORY, "model.safetensors", revision=HUB_REVISION))
+        file = Path(hf_hub_download(HUB_REPOSITORY, "model.safetensors", revision=HUB_REVISION))
     except Exception as error:  # The hub's HTTP client, and so its errors, differ between versions.
         raise ModelError(
             f"The ImageNet weights cannot be downloaded ({type(error).__name__}). Fetch model.safetensors "
             f"from huggingface.co/{HUB_REPOSITORY} (revision {HUB_REVISION[:7]}) on another machine, and "
             "give it with --weights."
         ) from None
+    if file_digest(file) != IMAGENET_SHA256:
+        raise ModelError(
+            f"The downloaded ImageNet weights are damaged. Delete {file.resolve()} and try again."
+        )
+    return file
 
 
 def backbone() -> nn.Sequential:
