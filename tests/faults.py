@@ -179,6 +179,11 @@ def shaken(head, brain, size, axis=1, seed=0):
     return head.with_data(np.abs(fft.ifft(spectrum, axis=axis)))
 
 
+def shaken_and_noisy(head, brain, size, axis=1, seed=0):
+    """Noise in the air, as a scanner leaves it, hides the faintest ghosts."""
+    return noisy(shaken(head, brain, size, axis, seed), brain, 0.01)
+
+
 def shaken_and_stripped(head, brain, size, axis=1, seed=0):
     """No air is left to show the ghosts."""
     return stripped(shaken(head, brain, size, axis, seed), brain)

@@ -45,10 +45,11 @@ _READ_ERRORS: Any = (OSError, EOFError, ValueError, igzip_lib.IsalError, HeaderD
 
 
 @Caption("Reorientation", "to RAS axes")
-def conform(path: Path) -> tuple[Image, list[str]]:
+def conform(path: Path, fill_blank: bool = True) -> tuple[Image, list[str]]:
     """The scan in RAS order with perpendicular axes and sane values, and remarks for its QC row.
 
     World coordinates are the input's, in mm. The 99.5th percentile of the head becomes 1000.
+    With ``fill_blank``, a single blank slice is interpolated.
     A file that is not one 3D NIfTI volume raises :class:`ScanError` with the cause.
     """
     check_readable(path)
@@ -60,7 +61,8 @@ def conform(path: Path) -> tuple[Image, list[str]]:
     except _READ_ERRORS as error:
         raise ScanError("the file is truncated, damaged or not NIfTI") from error
     _rescale(image.data)
-    remarks += _fill_blank_slice(image.data)
+    if fill_blank:
+        remarks += _fill_blank_slice(image.data)
     cleared = clear_background(image)
     if cleared is not image and image.grid.spacing.max() > 1.5:
         remarks.append(

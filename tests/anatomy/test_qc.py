@@ -103,6 +103,8 @@ PLANTED = {
     "slight saturation": (partial(faults.saturated, share=0.008), "warn", "saturation"),
     "noise": (partial(faults.noisy, share=0.14), "fail", "noise"),
     "motion": (partial(faults.shaken, size=3), "fail", "motion has spread ghosts"),
+    "slight motion": (partial(faults.shaken_and_noisy, size=1.2), "warn", "motion has brightened the air"),
+    "noisy air": (partial(faults.shaken_and_noisy, size=0), "pass", "$"),
     "motion, stripped": (partial(faults.shaken_and_stripped, size=3), "fail", "motion has blurred"),
     "anisotropy": (faults.anisotropy, "fail", "the contrast is not T1-weighted"),
     "cavity": (faults.with_cavity, "warn", "there may be a cavity.* left .* MNI -"),

@@ -44,6 +44,7 @@ def artefacts(index):
     return {
         "motion1": partial(shaken, size=1 * stronger),
         "motion2": partial(shaken, size=2.5 * stronger),
+        "motionSlight": partial(faults.shaken_and_noisy, size=0.9 * stronger, axis=index % 3, seed=index),
         "motionStripped": partial(faults.shaken_and_stripped, size=2 * stronger, axis=index % 3, seed=index),
         "noise1": partial(faults.noisy, share=0.07 * stronger),
         "noise2": partial(faults.noisy, share=0.14 * stronger),

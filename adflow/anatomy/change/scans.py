@@ -64,7 +64,7 @@ def load_head(files: ScanFiles, widest_mm: float) -> Head:
     """``widest_mm`` is the size of the person's largest voxels. Finer scans are blurred to match them."""
     tissues = _labels(files.tissues)
     brain = tissues.crop(bounding_box(tissues, _SKULL_MM))
-    raw, _ = conform(files.raw)
+    raw, _ = conform(files.raw, fill_blank=False)
     raw = raw.crop(raw.grid.box_around(brain.grid.corners))
     if not raw.grid.matches(brain.grid):
         raise ScanError(f"{files.raw.name} is not the image that was processed; process it with --overwrite")

@@ -11,6 +11,8 @@ _COARSE, _FINE = 0.08, 0.18
 _LEAST_AIR_ML = 20
 _NOISE_FLOORS = 1.5
 """Parallel imaging makes noise uneven, so a ghost counts only above this many times the other air."""
+_FAINTEST_AIR = 1.0
+"""In percent of white matter. Ghosts that are fainter than this changed no volume."""
 
 
 def saturated_percent(scan: Evidence) -> float:
@@ -62,11 +64,22 @@ def _filtered(lines: np.ndarray, band: np.ndarray) -> np.ndarray:
 
 
 def ghost_percent(scan: Evidence) -> float:
-    """Signal that motion has spread into the air, as a share of white matter's.
+    """Signal that motion has spread into the air, as a share of white matter's."""
+    ghosts = [max(in_line - _NOISE_FLOORS * beside, 0) for in_line, beside in _air_percent(scan)]
+    return max(ghosts, default=np.nan)
 
-    It spreads along one axis of the image, so the air in line with the brain is compared with the air beside
-    the head (after Mortamet et al. 2009, Magn Reson Med 62:365). Air below the middle of the brain is left
-    out: the eyes and the throat move in every scan.
+
+def ghost_ratio(scan: Evidence) -> float:
+    """Slight motion also brightens the air beside the head, so little is left after subtracting that."""
+    ratios = [in_line / max(beside, _FAINTEST_AIR) for in_line, beside in _air_percent(scan)]
+    return max(ratios, default=np.nan)
+
+
+def _air_percent(scan: Evidence) -> list[tuple[float, float]]:
+    """For each axis that has air, its signal in line with the brain and beside the head. White matter is 100.
+
+    Motion spreads signal along one axis of the image (after Mortamet et al. 2009, Magn Reson Med 62:365).
+    Air below the middle of the brain is left out: the eyes and the throat move in every scan.
     """
     head = scan.coarse_head
     brain = regrid(scan.coarse.with_data(scan.coarse.data[1]), head.grid).data > 0.5
@@ -75,12 +88,12 @@ def ghost_percent(scan: Evidence) -> float:
     to_height = np.linalg.solve(scan.warp.affine, head.affine)[2]
     indices = (*np.indices(air.shape, sparse=True), 1)
     air &= sum(step * index for step, index in zip(to_height, indices, strict=True)) > 0
-    least, ghosts = _LEAST_AIR_ML / head.grid.voxel_ml, []
+    least, found = _LEAST_AIR_ML / head.grid.voxel_ml, []
     for axis in range(3):
         in_line = head.data[air & brain.any(axis, keepdims=True)]
         # Zeros are padding, or air that has been cleared. They say nothing of the noise.
         beside = head.data[air & ~solid.data.any(axis, keepdims=True) & (head.data > 0)]
         floor = median(beside) if beside.size > least / 4 else 0
         if in_line.size > least and (level := np.quantile(in_line, 0.3)) > 0:
-            ghosts.append(max(level - _NOISE_FLOORS * floor, 0))
-    return 100 * ratio(max(ghosts, default=np.nan), scan.raw_white)
+            found.append((100 * ratio(level, scan.raw_white), 100 * ratio(floor, scan.raw_white)))
+    return found

@@ -89,6 +89,15 @@ CHECKS = (
         optional=True,
     ),
     Check(
+        "ghost_ratio",
+        f"{_HERE}.artefacts:ghost_ratio",
+        "Signal in the air in line with the brain, over that in the air beside the head",
+        "motion has brightened the air in line with the brain",
+        warn_outside=over(1.35),
+        needs=("ghost_percent",),
+        optional=True,
+    ),
+    Check(
         "misplaced_percent",
         f"{_HERE}.fit:misplaced_percent",
         "Equal to spill_percent if the warped brain is also unlike the template, and else 0",
