@@ -29,6 +29,7 @@ from adflow.run.execution import execute
 from adflow.run.person import Report
 from tests import planted
 from tests.datasets import adflow_here, demo_head, make_dataset
+from tests.privacy import recovered
 from tests.reports.browser import Browser
 from tests.reports.synthetic import LEFT_HIPPOCAMPUS, MODULATED, distance_from_hippocampus
 from tests.test_docs import PAGES, examples
@@ -167,7 +168,7 @@ def test_every_file_that_the_tutorial_names_is_there(study):
 
 
 def test_the_rating_reaches_the_norms_the_statistics_and_the_training(study):
-    scores = table(study / "derivatives/group_norms.tsv").drop_duplicates("participant_id")
+    scores = table(study / "derivatives.private/group_norms.tsv").drop_duplicates("participant_id")
     assert scores.loc[scores["status"] != "ok", "participant_id"].tolist() == [BLURRED]
     methods = (study / "methods.md").read_text(encoding="utf-8")
     assert "20 " in read_json(study / "study-norms.json")["description"]
@@ -177,7 +178,7 @@ def test_the_rating_reaches_the_norms_the_statistics_and_the_training(study):
 
 
 def test_the_patients_loss_is_found_at_each_step(study):
-    scores = table(study / "derivatives/group_norms.tsv").query("participant_id in @PATIENTS[1:]")
+    scores = table(study / "derivatives.private/group_norms.tsv").query("participant_id in @PATIENTS[1:]")
     assert scores["left_hippocampus_z"].max() < -2
     for name in ("atrophy", "rates"):
         regions = table(study / f"derivatives.private/group_regions-{name}.tsv").set_index("region")
@@ -190,6 +191,16 @@ def test_the_patients_loss_is_found_at_each_step(study):
 def test_the_methods_describe_each_step_and_have_every_reference(study):
     methods = (study / "methods.md").read_text(encoding="utf-8")
     references = "".join(file.read_text(encoding="utf-8") for file in study.rglob("*.bib"))
-    for words in ("study-norms", "change within a person", "site as 2 categories", "mixed model"):
+    for words in ("study-norms", "change within a person", "site as categorical", "rate of change"):
         assert words in methods
     assert set(re.findall(r"@(\w+)", methods)) == set(re.findall(r"@\w+\{(\w+),", references))
+
+
+def test_the_shared_folder_holds_nothing_that_was_fitted_to_the_diagnoses(study):
+    """The benchmarks solve for the labels from an analysis, or from z-scores of the study's own norms."""
+    out = study / "derivatives"
+    assert not [file for kind in ("vbm", "regions") for file in out.rglob(f"*group_{kind}*")]
+    texts = {file: file.read_text() for file in out.rglob("*") if file.suffix in (".tsv", ".html")}
+    assert [file.name for file, text in texts.items() if "study-norms" in text] == []
+    assert "study-norms" in (study / "derivatives.private/group_norms.tsv").read_text()
+    assert {colour for _, colour in recovered(out).values()} == {None}

@@ -31,7 +31,6 @@ from adflow.stats.outliers import find_outliers
 from adflow.stats.rates import GroupChange, gather_change, write_change_tables
 from adflow.study.atlases import atlas_notices
 from adflow.study.flags import copy_notices
-from adflow.study.ratings import read_result
 from adflow.study.table import Study
 from adflow.workflows.settings import Settings
 
@@ -67,7 +66,7 @@ def run_group(settings: Settings) -> list[Result]:
         moved = [*_move_analyses_out(settings), *mover.finish()]
         findings = analysis.run_analysis(settings, plan) if plan else []
         update_reports(settings, results, mover.scans)
-        study = study.with_results(read_result(out_dir, scan, settings.bids_dir) for scan in mover.scans)
+        study = study.read_again(mover.scans)
         shared = current_scores(settings, study, private=False)
         notices = [*_notices(settings, found, shared.study), *change.notices()]
         group, review = _write_shared_files(settings, shared, change, space, notices)
@@ -132,12 +131,11 @@ def _write_pages(
     """
     out_dir, private = settings.out_dir, settings.private
     page = write_group_page(out_dir, out_dir, group)
-    analyses = {
-        files: is_up_to_date(files.describe(), study, change) for files in AnalysisFiles.finished_in(private)
-    }
+    analyses = _check_analyses(private, study, change)
+    elsewhere = _check_analyses(settings.analysis.folder, study, change) if settings.analysis.folder else {}
     lines = [
         f"The analysis {files.name} is out of date, as results or labels have changed. Run it again."
-        for files, is_current in analyses.items()
+        for files, is_current in (analyses | elsewhere).items()
         if not is_current
     ]
     if why_unusable(out_dir, settings.private_dir):
@@ -153,6 +151,17 @@ def _write_pages(
     if analyses or has_scores or (private / PAGE).exists():
         page = write_group_page(private, out_dir, replace(group, analyses=analyses))
     return page, lines
+
+
+def _check_analyses(folder: Path, study: Study, change: GroupChange) -> dict[AnalysisFiles, bool]:
+    """This dataset's analyses in a folder, each with whether it is up to date."""
+    dataset = output_origin(study.out_dir)[1]
+    described = {files: files.describe() for files in AnalysisFiles.finished_in(folder)}
+    return {
+        files: is_up_to_date(description, study, change)
+        for files, description in described.items()
+        if description.get("Dataset", dataset) == dataset
+    }
 
 
 def _move_analyses_out(settings: Settings) -> Iterator[str]:

@@ -121,6 +121,10 @@ class Study:
         new = {result.scan: result for result in results}
         return replace(self, rows=[replace(row, result=new.get(row.scan, row.result)) for row in self.rows])
 
+    def read_again(self, scans: Iterable[Scan]) -> "Study":
+        """After these scans' files have changed."""
+        return self.with_results(_read_result(self.out_dir, scan, self.raw) for scan in scans)
+
     def with_findings(self, columns: Collection[str]) -> "Study":
         """Treat these columns like a diagnosis: only a first visit takes them from the participant's row."""
         table = self.sound_labels()

@@ -140,7 +140,7 @@ def test_a_network_with_constant_output_is_named(clinic, tmp_path):
     model = train(clinic, tmp_path / "model", *QUICK, "training.epochs=1")
     words = "the same answer: mtl_cnn fold 1, mtl_cnn fold 2."
     assert words in (model / "README.md").read_text()
-    assert classify_scan(clinic, add_scan(clinic, "sub-new", "AD"), model)["warning"].endswith(words)
+    assert words in classify_scan(clinic, add_scan(clinic, "sub-new", "AD"), model)["warning"]
 
 
 @pytest.mark.parametrize(("network", "status"), [("mtl_cnn", 1), ("alexnet3d", 0)])
