@@ -19,7 +19,7 @@ _MEASURES = {"auc": "AUC", "mae": "mean absolute error"}
 
 
 def headline_rows(
-    test: pd.DataFrame, classes: Classes, column: str | None = None, groups: Mapping[str, str | None] = {}
+    test: pd.DataFrame, classes: Classes, column: str | None, groups: Mapping[str, str | None]
 ) -> Rows:
     """A row for each method. If whole values of ``column`` were held out, ``groups`` has each scan's."""
     for method, frame in test[test["method"] != VOTE].groupby("method", sort=False):

@@ -209,6 +209,24 @@ def test_a_rate_from_ages_in_whole_years_is_flagged(settings):
     assert "may be wrong by a year" in rows_of(settings.out_dir / "group_rates.tsv")[0]["flags"]
 
 
+def test_a_copy_under_another_visit_is_named_and_gives_no_rate(settings, capsys):
+    rename(settings, BEFORE, Scan("sub-01_ses-again"), keep=True)
+    write_dates(settings.bids_dir, DATES | {"ses-again": "2013-03-04"})
+    assert "One image is filed under two visits" in run(settings)[1]
+    run_group(settings)
+    assert f"sub-01_ses-again = {BEFORE.name}" in capsys.readouterr().out
+    assert rows_of(settings.out_dir / "group_rates.tsv")[0]["percent_per_year"] == "n/a"
+
+
+def test_a_mistyped_year_gives_no_rate(settings, capsys):
+    visits = [("before", "2001-03-04", 70), ("after", "2012-03-04", 72)]
+    rows = [dict(zip(("session_id", "acq_time", "age"), visit, strict=True)) for visit in visits]
+    write_tsv(PERSON.path(settings.bids_dir, "sessions.tsv"), rows)
+    run_group(settings)
+    assert "11.0 years apart by the dates, but 2.0 by the ages" in capsys.readouterr().out
+    assert rows_of(settings.out_dir / "group_rates.tsv")[0]["percent_per_year"] == "n/a"
+
+
 def test_a_further_run_gets_a_row_and_an_undated_visit_no_sign(settings):
     rename(settings, BEFORE, Scan("sub-01_ses-extra"), keep=True)
     rename(settings, BEFORE, Scan("sub-01_ses-before_run-2"), keep=True)
