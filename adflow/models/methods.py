@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from decimal import Decimal
 
 from adflow.bids import names
 from adflow.bids.methods import ACKNOWLEDGEMENTS, listed, with_citations
 from adflow.captions import Caption
 from adflow.models.architectures import IMAGENET_SHA256
-from adflow.models.folder import ModelInfo, Score
+from adflow.models.folder import ErrorScore, ModelInfo, Score
 from adflow.models.recipe import OWN_NETWORK, AugmentationSpec, InputSpec, Recipe, SplitSpec, TrainingSpec
 
 _NETWORKS = {
@@ -17,7 +18,7 @@ _NETWORKS = {
     "inception_v4": "a 2D Inception-v4 [@szegedy2017; @bae2020]",
     "hippocampus_cnn": "a four-layer 2D convolutional network",
     "hippocampus_linear": "a ridge logistic regression",
-    "mtl3d": "a small 3D convolutional network",
+    "mtl3d": "a small 3D convolutional network for the medial temporal lobes",
     "mtl_cnn": "a small 2D convolutional network",
     OWN_NETWORK: "a custom network",
 }
@@ -44,7 +45,12 @@ def model_caption(info: ModelInfo) -> Caption:
 
 
 def _networks(recipe: Recipe) -> str:
-    return listed(_NETWORKS.get(name, f"a network named {name}") for name in recipe.network.architectures)
+    named = listed(_NETWORKS.get(name, f"a network named {name}") for name in recipe.network.architectures)
+    return re.sub(r"( \[@\w+\])(?=.*\1)", "", named)  # A paper is cited after the last of its networks.
+
+
+def _reads_hippocampi(recipe: Recipe) -> bool:
+    return any(name.startswith("hippocampus_") for name in recipe.network.architectures)
 
 
 def use_paragraph(info: ModelInfo, saliency: bool = False) -> str:
@@ -58,10 +64,14 @@ def _use(info: ModelInfo, saliency: bool) -> Iterator[str]:
         if info.target
         else f"were classified as {listed(info.classes, 'or')}"
     )
-    kind = "an ensemble of " if len(recipe.network.architectures) > 1 else ""
+    kind = "the mean of " if len(recipe.network.architectures) > 1 else ""
     yield f"Scans that did not fail quality control {task} by the model *{info.name}*,"
     yield f"{kind}{_networks(recipe)}."
     yield from _input(recipe.input)
+    if _reads_hippocampi(recipe):
+        yield "From this, the networks took the fractions of GM and CSF around each hippocampus."
+    if "inception_v4" in recipe.network.architectures:
+        yield "Each slice was scored alone, and the slices' scores were averaged."
     if info.age_adjustments:
         yield "Where the age was known, the mean score of healthy people of that age was subtracted."
     if info.least_age:
@@ -80,26 +90,31 @@ def _input(spec: InputSpec) -> Iterator[str]:
     spacing = spec.spacing if isinstance(spec.spacing, tuple) else (spec.spacing,)
     box = f"a box of {_by(spec.size)} mm, sampled at {_by(spacing)} mm"
     covariates = f", together with {listed(spec.covariates)}" if spec.covariates else ""
-    yield f"It read {listed(images)} ({box}){covariates}."
-    if spec.sharpness:
-        yield "Each image was first filtered to a common sharpness."
+    filtered = " and filtered to a common sharpness" if spec.sharpness else ""
+    yield f"It read {listed(images)} ({box}{filtered}){covariates}."
 
 
 def training_paragraph(info: ModelInfo) -> str:
-    recipe, score = info.recipe, info.performance[0]
+    recipe = info.recipe
+    sentences = (
+        *_people(info),
+        *_splits(recipe.split, info.trial, "quantile" if info.target else "class"),
+        *_fitting(recipe),
+        *(f"It started from a model that had learned from *{name}*." for name in info.earlier_datasets[:1]),
+        *_calibration(info),
+        # Where there is a test set, a paper must report that, and not the validation.
+        *([] if recipe.split.test else [_score(info.performance[0])]),
+    )
+    return " ".join(sentences)
+
+
+def _score(score: Score | ErrorScore) -> str:
     measure, value, low, high = (
         ("area under the ROC curve", score.auc, score.auc_low, score.auc_high)
         if isinstance(score, Score)
         else ("mean absolute error", score.mae, score.mae_low, score.mae_high)
     )
-    sentences = (
-        *_people(info),
-        *_splits(recipe.split, info.trial, "quantile" if info.target else "class"),
-        *_fitting(recipe),
-        *_calibration(info),
-        f"On {score.data}, the {measure} was {value:.2f} (95% confidence interval {low:.2f} to {high:.2f}).",
-    )
-    return " ".join(sentences)
+    return f"On {score.data}, the {measure} was {value:.2f} (95% CI {low:.2f} to {high:.2f})."
 
 
 def _people(info: ModelInfo) -> Iterator[str]:
@@ -142,8 +157,11 @@ def _splits(split: SplitSpec, trial: int, strata: str) -> Iterator[str]:
 def _fitting(recipe: Recipe) -> Iterator[str]:
     spec, network = recipe.training, recipe.network
     epochs = f"{'up to ' if spec.stop_patience else ''}{spec.epochs} epochs"
-    settings = [f"batch size {spec.batch_size}", f"learning rate {spec.learning_rate:g} {_schedule(spec)}"]
-    settings += [f"weight decay {spec.weight_decay:g}"] if spec.weight_decay else []
+    settings = [
+        f"batch size {spec.batch_size}",
+        f"learning rate {_decimal(spec.learning_rate)} {_schedule(spec)}",
+    ]
+    settings += [f"weight decay {_decimal(spec.weight_decay)}"] if spec.weight_decay else []
     settings += [f"dropout {network.dropout:g}"] if network.dropout else []
     settings += ["classes weighted equally"] if spec.balance_classes and recipe.cohort.classes else []
     yield f"Training in PyTorch [@paszke2019] ran for {epochs} of {_OPTIMISERS[spec.optimizer]}"
@@ -160,7 +178,7 @@ def _fitting(recipe: Recipe) -> Iterator[str]:
         rules = listed(map(_condition, spec.emphasize), "or")
         yield f"Scans with {rules} were shown twice an epoch."
     changes = [f"random {listed(found)}"] if (found := _augmentations(recipe.augmentation)) else []
-    if any(name.startswith("hippocampus_") for name in network.architectures):
+    if _reads_hippocampi(recipe):
         changes.append("simulated hippocampal atrophy")
     if changes:
         yield f"Images were augmented with {', and with '.join(changes)}."
@@ -201,6 +219,10 @@ def _calibration(info: ModelInfo) -> Iterator[str]:
 
 def _condition(text: str) -> str:
     return text.replace(">=", "≥").replace("<=", "≤").replace("!=", "≠").replace("==", "=")
+
+
+def _decimal(value: float) -> str:
+    return f"{Decimal(f'{value:g}'):f}"
 
 
 def _by(lengths: Iterable[float]) -> str:

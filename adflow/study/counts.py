@@ -11,6 +11,7 @@ def count_scans(results: Sequence[Result]) -> str:
     processed = [result for result in results if result.processed]
     final = Counter(result.verdict for result in results)
     automatic = Counter(result.automatic_verdict for result in processed)
+    passed, warned, failed = (automatic[verdict] or "none" for verdict in ("pass", "warn", "fail"))
     reviewed = [result for result in processed if result.overruled]
     changed = sum(result.verdict != result.automatic_verdict for result in reviewed)
     edited = sum(EDITED_MASK in result.made.settings for result in processed if result.made)
@@ -20,18 +21,19 @@ def count_scans(results: Sequence[Result]) -> str:
     sentences = [
         f"Of {_scans(len(results))} from {people} {'person' if people == 1 else 'people'}, "
         f"{len(processed)} {_were(len(processed))} processed{rest}.",
-        f"The checks passed {automatic['pass']}, gave a warning for {automatic['warn']} "
-        f"and failed {automatic['fail']}.",
+        f"The checks passed {passed}, gave a warning for {warned} and failed {failed}.",
     ]
     if reviewed:
         sentences.append(
-            f"Raters reviewed {_scans(len(reviewed))} visually and changed the verdict of {changed}, "
-            f"after which {final['fail']} failed and {final['pass'] + final['warn']} remained."
+            f"Raters reviewed {_scans(len(reviewed))} visually and changed the verdict of {changed or 'none'}, "
+            f"after which {final['fail'] or 'none'} failed and {final['pass'] + final['warn']} remained."
         )
     else:
-        sentences.append("No scan was recorded as reviewed visually.")
-    sentences.append(f"The brain mask was edited by hand in {_scans(edited) if edited else 'no scan'}.")
-    return " ".join(sentences)
+        sentences.append("No visual review was recorded.")
+    masks = (
+        f"The brain mask was edited by hand in {_scans(edited)}." if edited else "No brain mask was edited."
+    )
+    return " ".join([*sentences, masks])
 
 
 def _scans(count: int) -> str:
