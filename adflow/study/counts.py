@@ -25,8 +25,9 @@ def count_scans(results: Sequence[Result]) -> str:
     ]
     if reviewed:
         sentences.append(
-            f"Raters reviewed {_scans(len(reviewed))} visually and changed the verdict of {changed or 'none'}, "
-            f"after which {final['fail'] or 'none'} failed and {final['pass'] + final['warn']} remained."
+            f"Raters reviewed {_scans(len(reviewed))} visually and changed the verdict of "
+            f"{changed or 'none'}, after which {final['fail'] or 'none'} failed and "
+            f"{final['pass'] + final['warn']} remained."
         )
     else:
         sentences.append("No visual review was recorded.")

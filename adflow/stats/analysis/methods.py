@@ -1,9 +1,10 @@
 """The methods paragraph of an analysis. It counts people, and names nobody."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.metadata import version
 
 from adflow import __version__
+from adflow.bids.methods import listed
 from adflow.bids.names import SCAN_COLUMNS
 from adflow.bids.results import ICV
 from adflow.cohort.conditions import Condition
@@ -74,11 +75,6 @@ def _coding(variable: Variable, coding: Coding) -> str:
     return f"{len(coding.levels)} categories: {' and '.join(filter(None, parts))}"
 
 
-def _listed(items: Iterable[str]) -> str:
-    *first, last = items
-    return f"{', '.join(first)} and {last}" if first else last
-
-
 def _measure(measure: Measure) -> str:
     words = [word if word.isupper() else word.lower() for word in f"{measure.side} {measure.title}".split()]
     needs_kind = measure.unit == "ml" and words[-1] != "volume"
@@ -87,7 +83,7 @@ def _measure(measure: Measure) -> str:
 
 def _term(term: Term) -> str:
     names = [in_words(v.column) + {1: "", 2: " squared", 3: " cubed"}[v.power] for v in term]
-    return f"the interaction of {_listed(names)}" if len(names) > 1 else names[0]
+    return f"the interaction of {listed(names)}" if len(names) > 1 else names[0]
 
 
 def _effect(term: Term) -> str:
@@ -99,11 +95,11 @@ def _effect(term: Term) -> str:
 def _people(analysis: Analysis, model: Model, design: Design) -> Iterator[str]:
     sample = design.sample
     sizes = next((c.sizes for v in variables_in(model.tests) if (c := sample.codings[v]).levels), {})
-    groups = f" ({_listed(f'{size} {name}' for name, size in sizes.items())})" if sizes else ""
+    groups = f" ({listed(f'{size} {name}' for name, size in sizes.items())})" if sizes else ""
     scans = "scans at two or more visits" if model.of_change else "their earliest eligible scan"
     yield f"The analysis included {len(sample.scans)} people{groups}, each with {scans}."
     if conditions := describe_conditions(analysis.select):
-        yield f"They were selected by {_listed(conditions)}."
+        yield f"They were selected by {listed(conditions)}."
     if total := sample.left_out.total():
         yield f"{total} {'scan was' if total == 1 else 'scans were'} left out: {counts(sample.left_out)}."
 
@@ -120,14 +116,14 @@ def _model(model: Model, design: Design) -> Iterator[str]:
         names = [c.name for c in design.contrasts if c.term == term and c.between_groups]
         tests.append(_effect(term) + (f" ({', '.join(names)})" if names and term else ""))
     covariates = [_term(term) for term in design.terms if term not in model.tests]
-    adjusted = f", adjusted for {_listed(covariates)}" if covariates else ""
-    yield f"A linear model{' of these rates' if model.of_change else ''} tested {_listed(tests)}{adjusted}."
+    adjusted = f", adjusted for {listed(covariates)}" if covariates else ""
+    yield f"A linear model{' of these rates' if model.of_change else ''} tested {listed(tests)}{adjusted}."
     kinds: dict[str, dict[str, None]] = {"continuous": {}, "categorical": {}}
     for variable in variables_in(design.terms):
         levels, name = len(design.sample.codings[variable].levels), in_words(variable.column)
         name += f" ({levels} levels)" if levels > 2 else ""
         kinds["categorical" if levels else "continuous"][name] = None
-    if coded := [f"{_listed(names)} as {kind}" for kind, names in kinds.items() if names]:
+    if coded := [f"{listed(names)} as {kind}" for kind, names in kinds.items() if names]:
         yield f"It treated {', and '.join(coded)}."
     if any(set(test) < set(term) for test in model.tests for term in design.terms if test):
         yield "Each effect was averaged over the people's values of the variables that it interacts with."
@@ -139,10 +135,10 @@ def _regions(model: Model, design: Design, measures: Mapping[Measure, Design]) -
     if not measures:
         return
     are_few = len(measures) <= _MOST_NAMED
-    named = _listed(map(_measure, measures)) if are_few else f"each of {len(measures)} regional measures"
+    named = listed(map(_measure, measures)) if are_few else f"each of {len(measures)} regional measures"
     yield f"The model was fitted to {named}."
     if unadjusted := [m for m, own in measures.items() if own.terms != design.terms]:
-        kinds = _listed(map(_measure, unadjusted)) if are_few else "measures of thickness and ratios"
+        kinds = listed(map(_measure, unadjusted)) if are_few else "measures of thickness and ratios"
         yield f"For {kinds}, it did not include {in_words(ICV)}."
     if (fewest := min(len(own.matrix) for own in measures.values())) < len(design.matrix):
         yield f"Each measure was tested in the people who had it, of whom there were at least {fewest}."
