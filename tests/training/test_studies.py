@@ -206,9 +206,9 @@ def test_whole_sites_are_held_out_and_a_sites_look_scores_nothing_within_them(tm
 
 def test_a_held_out_site_has_no_part_in_the_model_in_any_spelling(tmp_path):
     root, spellings = make_dataset(tmp_path / "clinic", 72), ("Guys", "7", "GUYS", "07.0")
-    change_table(root, lambda n, _: {"site": spellings[n // 2 % 4], "age": 30 if n >= 64 else 70})
+    change_table(root, lambda n, _: {"site": spellings[n // 2 % 4], "age": 66 if n >= 64 else 70})
     settings = ("split.group_by=site", "age.adjust=true", "training.epochs=1")
-    model = train(root, tmp_path / "model", "--select", "age >= 60", "--set", *settings)
+    model = train(root, tmp_path / "model", "--select", "age >= 70", "--set", *settings)
     tested = [row["fold_1"] == "test" for row in read_tsv(tmp_path / "model.training/splits.tsv")]
     assert tested in ([True, True, False, False] * 16, [False, False, True, True] * 16)
     young = {
