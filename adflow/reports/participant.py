@@ -9,6 +9,7 @@ from adflow.anatomy.quality.checks import CHECKS
 from adflow.bids.description import output_origin
 from adflow.bids.names import Person, Scan
 from adflow.bids.results import LESION_VOLUME, TISSUE_VOLUMES, Result, mixed_methods
+from adflow.data.regions import LOBES
 from adflow.engines.registry import ENGINES
 from adflow.reports.change import read_course
 from adflow.reports.norms import Opening, read_opening
@@ -17,6 +18,7 @@ from adflow.reports.results import Prediction, read_predictions
 from adflow.reports.scan.figures import ScanFigures
 from adflow.reports.scan.strip import remove_old_strips, strip_file, write_strip
 from adflow.reports.slices import Figure
+from adflow.study.measures import THICKNESS
 from adflow.study.times import can_compare
 
 _STRUCTURES = (
@@ -28,6 +30,8 @@ _STRUCTURES = (
     "Lateral Ventricle",
 )
 """The volumes that are shown first."""
+_CORTEX = ("cortex", "ad_signature", "entorhinal", *(f"{lobe}_lobe" for lobe in LOBES))
+_SIDES = ("left_", "right_", "")
 _RESCAN_PERCENT = {"grey matter": 2.5, "left hippocampus": 5, "right hippocampus": 5}
 """Two sound scans of one visit seldom differ by more."""
 
@@ -38,6 +42,7 @@ class Section:
     predictions: list[Prediction]
     findings: list[Figure]
     checks: list[Figure]
+    thickness: Sequence[Figure] = ()
 
 
 def write_participant_page(
@@ -77,6 +82,7 @@ def write_participant_page(
         advice=advice,
         leftovers=leftovers,
         structures=_STRUCTURES,
+        thicknesses=[[THICKNESS[f"{side}{part}_thickness"] for side in _SIDES] for part in _CORTEX],
         quality_checks=CHECKS,
         methods=methods,
         references=references,
@@ -133,4 +139,5 @@ def _section(out_dir: Path, bids_dir: Path, result: Result, space: str) -> Secti
         predictions,
         [*maps, figures.temporal_lobes(), figures.hippocampus(), *lesions],
         figures.checks(),
+        figures.thickness(),
     )

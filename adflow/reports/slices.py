@@ -38,10 +38,12 @@ class Plane:
     position: int
     center: tuple[int, int, int] = (0, -17, 8)
     size: tuple[int, int] = (190, 190)
+    label: str = ""
+    """Shown in place of its position."""
 
     @property
     def name(self) -> str:
-        return f"{'xyz'[self.axis]} = {self.position}".replace("-", "−")
+        return self.label or f"{'xyz'[self.axis]} = {self.position}".replace("-", "−")
 
     @property
     def sides(self) -> str:
@@ -54,6 +56,13 @@ class Plane:
         points[..., right] = self.center[right] - width // 2 + np.arange(width)
         points[..., up] = self.center[up] + height // 2 - np.arange(height)[:, None]
         return points
+
+    def places(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The rows and columns at which world points are seen along the plane's axis."""
+        (right, up), (width, height) = _IN_PLANE[self.axis], self.size
+        return self.center[up] + height // 2 - points[:, up], points[:, right] - self.center[
+            right
+        ] + width // 2
 
 
 WHOLE_BRAIN = (
@@ -109,6 +118,8 @@ class Figure:
     title: str
     caption: str
     panels: Sequence[Panel]
+    scale: tuple[str, str] | None = None
+    """What the two ends of its colour scale mean."""
 
 
 @cache
@@ -121,6 +132,10 @@ def greys(slices: Sequence[np.ndarray], white: float | None = None) -> list[str]
     white = white or white_of(slices)
     levels = (255 * (values / white).clip(0, 1) ** GAMMA for values in slices)
     return [_uri(PIL.Image.fromarray(level.astype(np.uint8)), "jpeg", quality=88) for level in levels]
+
+
+def coloured(rgb: np.ndarray) -> str:
+    return _uri(PIL.Image.fromarray(rgb.astype(np.uint8)), "jpeg", quality=92, subsampling=0)
 
 
 def white_of(slices: Sequence[np.ndarray]) -> float:
@@ -151,14 +166,31 @@ def heat(strength: np.ndarray) -> str:
 
 def outline(inside: np.ndarray) -> str:
     """The border of a mask as an SVG path, in tenths of a pixel."""
-    smooth = ndimage.gaussian_filter(inside.astype(np.float32), 0.7)
-    paths = []
-    for line in contourpy.contour_generator(z=smooth, line_type="Separate").lines(0.5):
-        if len(line) >= _LEAST_POINTS:
-            points = np.rint(10 * np.asarray(line) + 5).astype(int)
-            steps = " ".join(map(str, np.diff(points, axis=0).ravel().tolist()))
-            paths.append(f"M{points[0, 0]} {points[0, 1]}l{steps}")
-    return "".join(paths)
+    return "".join(map(_path, _contours(inside, 0.7)))
+
+
+def two_sided_outline(band: np.ndarray, is_within: np.ndarray) -> tuple[str, str]:
+    """The border of a band as two paths: beside what ``is_within`` it, and beside the rest."""
+    beside = ndimage.gaussian_filter(np.where(is_within, 1.0, -1.0) * ~band, 1)
+    paths = {True: "", False: ""}
+    for line in _contours(band, 0.5):
+        is_inner = ndimage.map_coordinates(beside, line.T[::-1], order=1) > 0
+        starts = [0, *np.flatnonzero(np.diff(is_inner)) + 1]
+        for start, stop in zip(starts, [*starts[1:], len(line)], strict=True):
+            paths[bool(is_inner[start])] += _path(line[max(start - 1, 0) : stop])
+    return paths[True], paths[False]
+
+
+def _contours(inside: np.ndarray, sigma: float) -> list[np.ndarray]:
+    smooth = ndimage.gaussian_filter(inside.astype(np.float32), sigma)
+    lines = contourpy.contour_generator(z=smooth, line_type="Separate").lines(0.5)
+    return [np.asarray(line) for line in lines if len(line) >= _LEAST_POINTS]
+
+
+def _path(line: np.ndarray) -> str:
+    points = np.rint(10 * line + 5).astype(int)
+    steps = " ".join(map(str, np.diff(points, axis=0, prepend=points[:1]).ravel().tolist()))
+    return f"M{points[0, 0]} {points[0, 1]}l{steps}"
 
 
 def _uri(picture: PIL.Image.Image, kind: str, **options: int) -> str:

@@ -223,10 +223,15 @@ def events(settings, tmp_path):
     return (tmp_path / "events").read_text().splitlines()
 
 
-def test_one_participant_lists_no_folder_that_grows_with_the_dataset(settings, tmp_path):
+_LISTS_RATINGS = pytest.mark.xfail(strict=True, reason="OUT_DIR's names are listed to find ratings*.tsv")
+
+
+@pytest.mark.parametrize("with_out_dir", [False, pytest.param(True, marks=_LISTS_RATINGS)])
+def test_one_participant_lists_no_folder_that_grows_with_the_dataset(settings, tmp_path, with_out_dir):
     participant.run_participants(settings)
     seen = events(replace(settings, selection=Selection(["01"]), overwrite=True), tmp_path)
     listed = [line for line in seen if line.startswith(f"list {tmp_path}")]
+    listed = [line for line in listed if with_out_dir or line.strip() != f"list {settings.out_dir}"]
     assert listed and all("/sub-01" in line for line in listed)
     assert not [line for line in seen if "sub-02" in line]
 

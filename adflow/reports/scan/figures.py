@@ -14,7 +14,7 @@ from adflow.bids.names import Scan
 from adflow.errors import ScanError
 from adflow.imaging import template
 from adflow.imaging.itk import read_affine
-from adflow.reports.scan import rim
+from adflow.reports.scan import cortex, rim
 from adflow.reports.slices import (
     WHOLE_BRAIN,
     Figure,
@@ -118,6 +118,13 @@ class ScanFigures:
                 for plane, picture in zip(_THROUGH_WHITE_MATTER, pictures, strict=True)
             ],
         )
+
+    def thickness(self) -> list[Figure]:
+        """There are none for a scan whose thickness was not measured."""
+        if not self._scan.path(self._out_dir, names.THICKNESS_MAP).exists():
+            return []
+        thickness = self._open(names.THICKNESS_MAP, self._to_native)
+        return [cortex.surface(thickness), cortex.borders(thickness, self._brain)]
 
     def saliency(self, file: Path, title: str) -> Figure:
         """The map on the anatomy that the model read, in that model's space."""
