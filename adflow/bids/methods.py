@@ -33,7 +33,7 @@ def passages(folders: Sequence[Path], scans: Collection[Scan]) -> dict[Passage, 
     """
     found: dict[Passage, set[Scan]] = defaultdict(set)
     unrecorded = cache(lambda version: _unrecorded(folders[0], version))
-    for folder, scan, stage in itertools.product(folders, scans, stage_tables()):
+    for folder, scan, stage in itertools.product(set(folders), scans, stage_tables()):
         made = read_provenance(folder, scan, stage) or read_provenance(folder, scan.person, stage)
         recorded = made.methods if made else ()
         if made and not recorded and stage == IMAGES:

@@ -64,7 +64,7 @@ def write_group_page(folder: Path, out_dir: Path, group: Group) -> Path:
     results, outliers, (_, dataset) = group.results, group.outliers, output_origin(out_dir)
     verdicts, models = Counter(r.verdict for r in results), _models(out_dir, results)
     methods, references = methods_html(
-        out_dir, [r.scan for r in results if r.processed], count_scans(results)
+        [out_dir, folder], [r.scan for r in results if r.processed], count_scans(results)
     )
     return write_page(
         folder / PAGE,

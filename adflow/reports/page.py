@@ -1,7 +1,7 @@
 """Writing a self-contained HTML page from one of the templates, and the methods text as a part of one."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -32,9 +32,11 @@ def write_page(path: Path, template: str, **content: Any) -> Path:
     return write_text(path, _environment().get_template(template).render(version=__version__, **content))
 
 
-def methods_html(out_dir: Path, scans: Collection[Scan], quality: str = "") -> tuple[Markup, list[str]]:
+def methods_html(
+    folders: Sequence[Path], scans: Collection[Scan], quality: str = ""
+) -> tuple[Markup, list[str]]:
     """The methods that these scans' results record, with their citations resolved, and the references."""
-    return _as_html(methods_text(passages([out_dir], scans), quality))
+    return _as_html(methods_text(passages(folders, scans), quality))
 
 
 def write_citation(path: Path, text: str) -> Path:

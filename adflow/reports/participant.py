@@ -62,7 +62,7 @@ def write_participant_page(
     engine, _ = output_origin(out_dir)
     usable = [result for result in results if result.usable]
     mixed = mixed_methods(result.made for result in usable)
-    methods, references = methods_html(out_dir, scans)
+    methods, references = methods_html([out_dir, page.parent], scans)
     remove_old_strips(out_dir, page.stem, results)
     sections = [_section(out_dir, bids_dir, result, ENGINES[engine].space) for result in results]
     opening = read_opening(out_dir, results)

@@ -86,7 +86,8 @@ def cross_validation(folder):
     table["without age"] = model.calibrate(MODEL, people.probabilities)[:, 1]
     for name, rows in (("CDR > 0", table), ("CDR >= 1", table[table["cdr"] != 0.5])):
         for method in (*held_out, "without age"):
-            yield f"AUC, {name}, {method}", interval(auc(rows[method], rows["ill"], rows.index).interval)
+            found = auc(rows[method], rows["ill"], rows.index).cross_validated()
+            yield f"AUC, {name}, {method}", interval(found.interval)
     for method in (MODEL, "without age"):
         trend = age_trend(table.assign(p_ill=table[method])[~table["ill"]])
         yield f"Controls' log odds a decade, {method}", interval(trend)

@@ -1,6 +1,7 @@
 """The methods text of a study."""
 
 import re
+import shutil
 from dataclasses import replace
 
 from adflow.bids.methods import methods_text, paragraphs
@@ -11,7 +12,10 @@ from adflow.bids.stored.masks import EDITED_MASK
 from adflow.models.folder import BUNDLED, read_model, resolve_model
 from adflow.models.methods import training_paragraph, use_paragraph
 from adflow.models.recipe import load_recipe
+from adflow.run.logs import describe_study
 from adflow.study.counts import count_scans
+from adflow.study.ratings import read_result
+from adflow.workflows.settings import Settings
 
 SCANS = [Scan(f"sub-{number // 2}_ses-{number % 2}") for number in range(7)]
 
@@ -73,3 +77,16 @@ def test_a_run_writes_a_page_without_unresolved_citations(demo_run):
     assert re.findall(r"<h3>(.+)</h3>", page) == [*headings, "References"]
     assert "@" not in page and "(Fisch et al., 2024)" in page
     assert page.count("<li>") == len(set(re.findall(r"@(\w+)", text)))
+
+
+def test_a_model_of_the_studys_own_people_is_described_only_in_the_private_folder(demo_run, tmp_path):
+    settings = Settings(demo_run.bids, shutil.copytree(demo_run.out, tmp_path / "out"))
+    (settings.private / demo_run.scan.folder).mkdir(parents=True)
+    for file in settings.out_dir.rglob("*_predictions.*"):
+        file.rename(settings.private / file.relative_to(settings.out_dir))
+    describe_study(settings, [read_result(settings.out_dir, demo_run.scan)])
+    shared, whole = (
+        (root / "logs/CITATION.html").read_text() for root in (settings.out_dir, settings.private)
+    )
+    assert "deepbet" in shared and "deepbet" in whole
+    assert "78 CN" in whole and "78 CN" not in shared
