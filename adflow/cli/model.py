@@ -13,6 +13,7 @@ from adflow.errors import DatasetError
 
 if TYPE_CHECKING:
     from adflow.training.experiment import Experiment
+    from adflow.training.train import Part
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -51,7 +52,7 @@ def _limit_cores(nprocs: int | None) -> None:
 
 def _train(arguments: Namespace) -> str:
     from adflow.models.recipe import load_recipe
-    from adflow.training.train import Job, plan_experiment, train_experiment
+    from adflow.training.train import Part, plan_experiment, train_experiment
 
     changes = dict(arguments.set) | _cohort_changes(arguments)
     if arguments.target:
@@ -69,9 +70,7 @@ def _train(arguments: Namespace) -> str:
         network_code=arguments.network_code,
         weights=arguments.weights,
     )
-    if arguments.dry_run:
-        return _still_to_train(experiment, arguments)
-    job = Job(
+    part = Part(
         arguments.trial,
         arguments.fold,
         arguments.network,
@@ -79,27 +78,22 @@ def _train(arguments: Namespace) -> str:
         arguments.cache_dir,
         arguments.weights,
     )
-    complete = train_experiment(experiment, job)
+    if arguments.dry_run:
+        return _still_to_train(experiment, part)
+    complete = train_experiment(experiment, part)
     return (
         f"Complete trials in {arguments.model_dir}: {len(complete)} of {len(experiment.trials)}. "
         f"The splits name people, so they are kept beside that folder, in {experiment.private.name}."
     )
 
 
-def _still_to_train(experiment: "Experiment", arguments: Namespace) -> str:
+def _still_to_train(experiment: "Experiment", part: "Part") -> str:
     """A line for each network, as the options that select it. workflows/slurm.sh reads them."""
-    from adflow.models.folder import DESCRIPTION
-
     experiment.check_folder()
     lines = [
         f"--trial {trial.number} --fold {fold} --network {network}"
-        for trial in experiment.trials
-        if trial.number in (arguments.trial or [trial.number])
-        and not (experiment.model_folder(trial) / DESCRIPTION).exists()
-        for network, fold in experiment.networks()
-        if fold in (arguments.fold or [fold])
-        and network in (arguments.network or [network])
-        and not experiment.is_trained(trial, network, fold)
+        for trial in part.unfinished_trials(experiment)
+        for network, fold in part.untrained_networks(experiment, trial)
     ]
     return "\n".join([f"Networks still to train: {len(lines)}", *lines])
 

@@ -52,8 +52,11 @@ def _read(file: Path) -> Image | None:
 def _mean(files: Sequence[Path], threads: int) -> tuple[Image | None, int]:
     total, count = None, 0
     for image in filter(None, ahead(_read, files, threads)):
-        total = total or image.with_data(np.zeros_like(image.data))
+        if total is None:
+            total = image.with_data(np.zeros_like(image.data))
         if image.grid.matches(total.grid):
             total.data[...] += image.data
             count += 1
-    return total and total.with_data(total.data / count), count
+    if total is None:
+        return None, 0
+    return total.with_data(total.data / count), count

@@ -13,7 +13,7 @@ from adflow.bids.tsv import read_tsv, write_tsv
 from adflow.cohort.columns import column_key
 from adflow.errors import ModelError
 from adflow.files import digest, file_digest, read_json, remove_partials, write_json
-from adflow.models.folder import ModelInfo, fingerprint, weights_name
+from adflow.models.folder import DESCRIPTION, ModelInfo, fingerprint, weights_name
 from adflow.models.network import outline_network
 from adflow.models.recipe import Recipe, first_problem
 from adflow.models.source import Source
@@ -72,6 +72,9 @@ class Experiment:
     def is_trained(self, trial: Trial, architecture: str, fold: int) -> bool:
         weights = self.model_folder(trial) / weights_name(architecture, fold)
         return (weights.exists() or self.is_inner(fold)) and self.record(trial, architecture, fold).exists()
+
+    def is_complete(self, trial: Trial) -> bool:
+        return (self.model_folder(trial) / DESCRIPTION).exists()
 
     def networks(self) -> list[tuple[str, int]]:
         """The architecture and fold of each network in a trial. Inner folds are numbered after the others."""

@@ -3,7 +3,7 @@
 import logging
 import shutil
 import zlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,7 +20,6 @@ from adflow.files import atomic, file_digest, write_json
 from adflow.imaging.sampling import resolve_device
 from adflow.models.architectures import IMAGENET_SHA256
 from adflow.models.folder import (
-    DESCRIPTION,
     bids_label,
     check_engine,
     read_model,
@@ -45,7 +44,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Job:
+class Part:
     """Which part of an experiment one process trains, and with what. Empty collections mean all."""
 
     trials: Collection[int] = ()
@@ -55,6 +54,18 @@ class Job:
     cache_dir: Path | None = None
     weights: Path | None = None
     """A local copy of the architecture's pretrained weights, or those of the user's own network."""
+
+    def unfinished_trials(self, experiment: Experiment) -> list[Trial]:
+        own = [trial for trial in experiment.trials if not self.trials or trial.number in self.trials]
+        return [trial for trial in own if not experiment.is_complete(trial)]
+
+    def untrained_networks(self, experiment: Experiment, trial: Trial) -> Iterator[tuple[str, int]]:
+        """Each one's architecture and fold. They are looked for one by one, as other jobs may train some."""
+        for architecture, fold in experiment.networks():
+            has_fold = not self.folds or fold in self.folds
+            has_network = not self.networks or architecture in self.networks
+            if has_fold and has_network and not experiment.is_trained(trial, architecture, fold):
+                yield architecture, fold
 
 
 def plan_experiment(
@@ -112,41 +123,35 @@ def plan_experiment(
     return Experiment(folder, name or folder.name, source, recipe, cohort, trials, start, network_code)
 
 
-def train_experiment(experiment: Experiment, job: Job) -> list[Path]:
+def train_experiment(experiment: Experiment, part: Part) -> list[Path]:
     """Train what is left of the job's part, and return the models that are complete.
 
     The job that finishes a trial's last network also calibrates the trial and writes its card.
     """
-    _check_job(experiment, job)
+    _check_part(experiment, part)
     experiment.check_folder()
-    descriptions = {trial: experiment.model_folder(trial) / DESCRIPTION for trial in experiment.trials}
-    todo = [
-        t
-        for t in experiment.trials
-        if t.number in (job.trials or [t.number]) and not descriptions[t].exists()
-    ]
+    todo = part.unfinished_trials(experiment)
     if todo:
-        _check_networks(experiment, job)
-        cache = job.cache_dir or experiment.private / "cache"
+        _check_networks(experiment, part)
+        cache = part.cache_dir or experiment.private / "cache"
         examples = cache_cohort(experiment.source, experiment.cohort, experiment.recipe.input, cache)
         experiment.begin()
     for trial in todo:
-        for architecture, fold in experiment.networks():
-            wanted = fold in (job.folds or [fold]) and architecture in (job.networks or [architecture])
-            if wanted and not experiment.is_trained(trial, architecture, fold):
-                _train_network(experiment, job, examples, trial, architecture, fold)
+        for architecture, fold in part.untrained_networks(experiment, trial):
+            _train_network(experiment, part, examples, trial, architecture, fold)
         if all(experiment.is_trained(trial, *network) for network in experiment.networks()):
             try:
-                assemble_model(experiment, trial, examples, job.device)
+                assemble_model(experiment, trial, examples, part.device)
             except FileNotFoundError:
-                if not descriptions[trial].exists():  # else another job was quicker, and has tidied up
+                # A quicker job deletes the records once it has completed the trial.
+                if not experiment.is_complete(trial):
                     raise
-    complete = [trial for trial, file in descriptions.items() if file.exists()]
+    complete = [trial for trial in experiment.trials if experiment.is_complete(trial)]
     for trial in complete:
         read_model(experiment.model_folder(trial))
         experiment.tidy(trial)
     # A job that was given only a part leaves the cache, which other jobs may be reading.
-    if not (job.trials or job.folds or job.networks):
+    if not (part.trials or part.folds or part.networks):
         shutil.rmtree(experiment.private / "cache", ignore_errors=True)
     return [experiment.model_folder(trial) for trial in complete]
 
@@ -210,37 +215,37 @@ def _start(name: str, recipe: Recipe, source: Source, code: Path | None) -> Star
     return Start(folder, info)
 
 
-def _check_job(experiment: Experiment, job: Job) -> None:
-    resolve_device(job.device)
+def _check_part(experiment: Experiment, part: Part) -> None:
+    resolve_device(part.device)
     split, architectures = experiment.recipe.split, experiment.recipe.network.architectures
     for option, asked, known in (
-        ("trial", job.trials, range(1, split.trials + 1)),
-        ("fold", job.folds, range(1, split.folds + split.inner_folds + 1)),
-        ("network", job.networks, architectures),
+        ("trial", part.trials, range(1, split.trials + 1)),
+        ("fold", part.folds, range(1, split.folds + split.inner_folds + 1)),
+        ("network", part.networks, architectures),
     ):
         if unknown := [item for item in asked if item not in known]:
             raise ModelError(f"The recipe has no {option} {unknown[0]}, only {', '.join(map(str, known))}.")
-    if job.weights and (experiment.start or not experiment.recipe.network.pretrained):
+    if part.weights and (experiment.start or not experiment.recipe.network.pretrained):
         raise ModelError(
             "--weights is for a recipe that starts from pretrained weights, without --start-from."
         )
 
 
-def _check_networks(experiment: Experiment, job: Job) -> None:
+def _check_networks(experiment: Experiment, part: Part) -> None:
     """Fail on a grid that is too small, or on weights that cannot be had, before anything is written."""
-    for architecture in job.networks or experiment.recipe.network.architectures:
-        _initial_network(experiment, job, architecture, 1)
+    for architecture in part.networks or experiment.recipe.network.architectures:
+        _initial_network(experiment, part, architecture, 1)
 
 
-def _initial_network(experiment: Experiment, job: Job, architecture: str, fold: int) -> Network:
+def _initial_network(experiment: Experiment, part: Part, architecture: str, fold: int) -> Network:
     network = build_network(architecture, experiment.recipe, len(experiment.cohort.classes), experiment.code)
     if start := experiment.start:
         file = start.folder / weights_name(architecture, (fold - 1) % start.info.recipe.split.folds + 1)
         load_weights(network, file, except_for=() if _same_outputs(experiment) else ("head", "target_scale"))
-    elif experiment.code and job.weights:
-        load_own_weights(network, job.weights)
+    elif experiment.code and part.weights:
+        load_own_weights(network, part.weights)
     elif experiment.recipe.network.pretrained:
-        network.load_pretrained(job.weights)
+        network.load_pretrained(part.weights)
     return network
 
 
@@ -251,7 +256,12 @@ def _same_outputs(experiment: Experiment) -> bool:
 
 
 def _train_network(
-    experiment: Experiment, job: Job, examples: Sequence[Example], trial: Trial, architecture: str, fold: int
+    experiment: Experiment,
+    part: Part,
+    examples: Sequence[Example],
+    trial: Trial,
+    architecture: str,
+    fold: int,
 ) -> None:
     split, record = (trial.folds + trial.inner)[fold - 1], experiment.record(trial, architecture, fold)
     first = {member.scan for member in first_scans(experiment.cohort.members)}
@@ -263,13 +273,13 @@ def _train_network(
         checkpoint=record.with_suffix(".checkpoint"),
     )
     torch.manual_seed(run.seed)
-    network = _initial_network(experiment, job, architecture, fold)
+    network = _initial_network(experiment, part, architecture, fold)
     if not (experiment.start or experiment.recipe.network.weights_sha256):
         network.adapt(example.read().unpack() for example in run.train)
     if network.regresses and not _same_outputs(experiment):
         targets = [example.target for example in run.train]
         network.target_scale = torch.tensor([np.mean(targets), np.std(targets) or 1], dtype=torch.float32)
-    trainer = Trainer(network, experiment.recipe, torch.device(resolve_device(job.device)))
+    trainer = Trainer(network, experiment.recipe, torch.device(resolve_device(part.device)))
     try:
         history = trainer.fit(run)
     except torch.cuda.OutOfMemoryError:
