@@ -1,28 +1,29 @@
 """Choosing a study's controls, one scan a person, and fitting its own norms."""
 
 import logging
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from adflow.bids.description import output_origin
-from adflow.bids.names import QC, scans_with
+from adflow.bids.names import QC, counted, scans_with
 from adflow.bids.results import mixed_methods
 from adflow.cohort.conditions import Condition, is_site
 from adflow.cohort.tables import column_key
 from adflow.errors import DatasetError
-from adflow.stats.norms.curves import Person
+from adflow.stats.norms.curves import OLDEST, Person
 from adflow.stats.norms.file import Norms
-from adflow.stats.norms.fit import Control, fit_norms
-from adflow.stats.norms.measures import MEASURES
+from adflow.stats.norms.fit import LEAST_PEOPLE, Control, fit_norms, with_measures
+from adflow.stats.norms.measures import MEASURES, OPTIONAL, Measure
+from adflow.stats.norms.outliers import outlying_controls
 from adflow.stats.norms.people import person_in, with_head
 from adflow.study.selection import Selected
 from adflow.study.table import ScanRow, Study, why_unusable
 
 log = logging.getLogger(__name__)
 
-LEAST_PEOPLE = 20
+_MOST_LACKING = 0.05
 _LEAST_A_LEVEL = 5
 """With fewer people of a site or sex, its coefficient would nearly reveal their own values."""
 
@@ -46,7 +47,47 @@ def study_norms(
     assert made
     engine, study = output_origin(derivatives)
     norms = fit_norms(controls, name=name, engine=engine, revision=made.revision, site_column=site)
-    return norms.model_copy(update={"study": study})
+    return _with_thickness(norms, controls).model_copy(update={"study": study})
+
+
+def _with_thickness(norms: Norms, controls: Sequence[Control]) -> Norms:
+    """For the regions in which nearly all who have a thickness have one."""
+    measured = [control for control in controls if control.result.thickness]
+    known = {name: [measure.read(c.result) for c in measured] for name, measure in OPTIONAL.items()}
+    usual = {
+        n: OPTIONAL[n] for n, values in known.items() if values.count(None) <= _MOST_LACKING * len(measured)
+    }
+    complete = [c for index, c in enumerate(measured) if all(known[name][index] for name in usual)]
+    if not usual or len(complete) < LEAST_PEOPLE:
+        log.info("Fewer than %d controls have a cortical thickness, so the norms have none.", LEAST_PEOPLE)
+        return norms
+    if lacking := sorted({c.result.scan.name for c in controls} - {c.result.scan.name for c in complete}):
+        log.info("Left out of the norms of thickness, which they lack: %s.", counted(lacking))
+    return with_measures(norms, _without_outliers(complete, usual, "the norms of thickness"), usual)
+
+
+def _without_outliers(
+    controls: list[Control], measures: Mapping[str, Measure], of_what: str
+) -> list[Control]:
+    outlying = outlying_controls(controls, measures)
+    for index, reason in sorted(outlying.items()):
+        name = controls[index].result.scan.name
+        log.warning("Left out of %s as outlying: %s (%s). Check their age and scan.", of_what, name, reason)
+    return [control for index, control in enumerate(controls) if index not in outlying]
+
+
+def _warn_of_ages(controls: Sequence[Control], others: Sequence[ScanRow]) -> None:
+    """``others`` are the scans of those who are no controls."""
+    ages = [control.person.age or 0 for control in controls]
+    older = [row.scan.name for row in others if row.age and int(row.age) > max(ages)]
+    younger = [row.scan.name for row in others if row.age and row.age < min(ages)]
+    for word, limit, scans in (("older", max(ages), older), ("younger", min(ages), younger)):
+        if scans:
+            log.warning(
+                "Scans of people who are %s than every control (%d years): %s. They get no z-score beyond the "
+                "ages of the norms, and an extrapolated one within them. Add %s controls if you can.",
+                *(word, limit, counted(scans), word),
+            )
 
 
 def find_controls(
@@ -76,7 +117,14 @@ def find_controls(
         raise DatasetError(
             "These people have different diagnoses. Name the controls: --select 'diagnosis == CN'."
         )
-    return [Control(row.person, row.result) for row in selected.rows]
+    results = defaultdict(list)
+    for row in study.rows:
+        results[row.scan.person].append(row.result)
+    controls = [Control(row.person, row.result, results[row.scan.person]) for row in selected.rows]
+    controls = _without_outliers(controls, MEASURES, "the norms")
+    chosen = {row.scan.person for row in usable.rows}
+    _warn_of_ages(controls, [row for row in study.rows if row.scan.person not in chosen])
+    return controls
 
 
 def _why_unusable(row: ScanRow) -> str | None:
@@ -86,6 +134,9 @@ def _why_unusable(row: ScanRow) -> str | None:
 def _complete(selected: Selected[_Candidate], site: str | None) -> Selected[_Candidate]:
     """Keep the adults who have all that the norms use."""
     selected = selected.keep(lambda row: row.age is not None, "no age").adults()
+    selected = selected.keep(
+        lambda row: (row.person.age or 0) <= OLDEST, f"older than {OLDEST}, where all norms end"
+    )
     selected = selected.having([site] if site else []).keep(_has_volumes, "a volume is missing or zero")
     return _with_covariate(_with_covariate(selected, "sex", "sex"), "icv", "intracranial volume")
 

@@ -5,16 +5,21 @@ read from that distribution, so that a small sample gives wider limits.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 
 import numpy as np
 
 from adflow.stats.norms.file import Model, Norms, Reference
-from adflow.stats.norms.measures import MEASURES, Covariate, Scale
+from adflow.stats.norms.measures import NORMED, Covariate, Scale
 
+OLDEST = 89
+"""No norms go further, since no greater age may be written to the output folder."""
+BEYOND = OLDEST + 1
 SAME_SIZE = 1.3
 """Voxel sizes within this ratio count as the same, as do the usual slices of 1 to 1.25 mm."""
+_LEAST_VARIANCE_LEFT = 0.2
+"""A control who makes up more of the variance is an outlier, and was not fitted."""
 _Z_95 = NormalDist().inv_cdf(0.975)
 
 
@@ -23,7 +28,7 @@ class Person:
     """What is known of the person at one scan."""
 
     age: int | None = None
-    """In whole years."""
+    """In whole years. ``BEYOND`` stands for that age or more."""
     sex: str | None = None
     icv: float | None = None
     site: str | None = None
@@ -53,6 +58,24 @@ class Expected:
         """The inverse of :meth:`z`."""
         t = math.copysign(math.sqrt(self.degrees * math.expm1((z / self._factor) ** 2)), z)
         return self.scale.back(self.mean + t * self._error)
+
+    def without(self, value: float) -> "Expected":
+        """As if the control who has this value had not been fitted, by the deletion formulae of regression."""
+        free = max(1 - self.leverage, 1 / self.degrees)
+        residual = self.scale.forward(value) - self.mean
+        left = max(1 - residual**2 / (free * self.degrees * self.sd**2), _LEAST_VARIANCE_LEFT)
+        return Expected(
+            self.scale,
+            mean=self.mean - residual * (1 - free) / free,
+            sd=self.sd * math.sqrt(left * self.degrees / (self.degrees - 1)),
+            leverage=(1 - free) / free,
+            degrees=self.degrees - 1,
+        )
+
+    def widened(self, error: float) -> "Expected":
+        """With a further, independent error of this standard deviation."""
+        sd = math.hypot(self.sd, error)
+        return replace(self, sd=sd, leverage=self.leverage * (self.sd / sd) ** 2)
 
     def interval(self, z: float) -> tuple[float, float]:
         """Where another sample of the same size could have put this z-score, 95 times in 100."""
@@ -106,13 +129,16 @@ def voxel_share(norms: Norms, measure: str, voxel_mm: float | None) -> float | N
 
 def expect(norms: Norms, model: Model, measure: str, person: Person) -> Expected:
     """At the person's own voxel size, so that their volume is used as it was measured."""
-    reference, curve = norms.reference, model.curves[measure]
+    reference, curve = norms.reference_of(model), model.curves[measure]
     row = np.array(design_row(reference, model.covariates, person))
     mean, leverage = float(row @ curve.coefficients), max(float(row @ np.array(model.covariance) @ row), 0)
-    sd = curve.sd * math.exp(curve.sd_growth * age_position(reference, person.age))
+    position = age_position(reference, person.age)
+    sd = curve.sd * math.exp(curve.sd_growth * position + curve.sd_bend * position**2)
     if (correction := norms.voxel_correction) and (share := voxel_share(norms, measure, person.voxel_mm)):
         effect = correction.effects[measure]
         through_icv = curve.coefficients[-1] * correction.icv if "icv" in model.covariates else 0
         mean -= share * (effect.mean - through_icv)
         leverage += (share * effect.sd / sd) ** 2 / correction.people
-    return Expected(MEASURES[measure].scale, mean, sd, leverage, reference.people - len(row))
+    expected = Expected(NORMED[measure].scale, mean, sd, leverage, reference.people - len(row))
+    is_alike = not voxel_share(norms, measure, person.voxel_mm) and reference.has_contrast(person.contrast)
+    return expected if is_alike else expected.widened(norms.scanner_errors.get(measure, 0))

@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, field_serializer, model_validator
 
 from adflow.data import DATA_DIR
 from adflow.errors import ModelError
 from adflow.files import read_json, write_json
 from adflow.models.recipe import Section, why_unreadable
-from adflow.stats.norms.measures import MEASURES, Covariate
+from adflow.stats.norms.measures import MEASURES, NORMED, Covariate, Measure
 
 BUNDLED = "ixi"
 """The norms that are used when none are named."""
@@ -31,15 +31,8 @@ class Curve(Section):
     """Of the residuals, in the middle of the age range."""
     sd_growth: Annotated[float, Field(ge=-5, le=5)]
     """The change in the logarithm of ``sd`` from the youngest age to the oldest."""
-
-
-class Model(Section):
-    """The curves that were fitted with one choice of covariates."""
-
-    covariates: tuple[Covariate, ...]
-    covariance: tuple[tuple[float, ...], ...]
-    """Of the coefficients, in units of the residuals' variance."""
-    curves: dict[str, Curve]
+    sd_bend: Annotated[float, Field(ge=-20, le=20)] = 0
+    """The same for the square of the age's position."""
 
 
 class VoxelEffect(Section):
@@ -75,6 +68,20 @@ class Reference(Section):
     voxel_mm: tuple[PositiveFloat, PositiveFloat]
     contrast: tuple[float, float] | None = None
     """The range of GM-to-WM contrast in which a scan counts as comparable with the controls."""
+    digests: frozenset[str] = frozenset()
+    """Of the volumes in the controls' scans, by which a control is known when they are scored."""
+
+    @field_serializer("digests")
+    def _in_order(self, digests: frozenset[str]) -> list[str]:
+        return sorted(digests)
+
+    @model_validator(mode="after")
+    def _rising(self) -> Self:
+        if not self.knots or list(self.knots) != sorted(set(self.knots)):
+            raise ValueError("the knots must rise")
+        if self.ages[0] > self.ages[1]:
+            raise ValueError("the ages must rise")
+        return self
 
     def has_contrast(self, contrast: float | None) -> bool:
         """True also where either is unknown."""
@@ -84,6 +91,17 @@ class Reference(Section):
         """How many coefficients a curve has."""
         counts = {"age": len(self.knots) - 1, "sex": len(self.sexes) - 1, "icv": 1}
         return max(len(self.sites), 1) + sum(counts[name] for name in covariates)
+
+
+class Model(Section):
+    """The curves that were fitted with one choice of covariates."""
+
+    covariates: tuple[Covariate, ...]
+    covariance: tuple[tuple[float, ...], ...]
+    """Of the coefficients, in units of the residuals' variance."""
+    curves: dict[str, Curve]
+    reference: Reference | None = None
+    """Only if it differs from that of the norms, as when some controls lack a thickness."""
 
 
 class Norms(Section):
@@ -101,19 +119,25 @@ class Norms(Section):
     """Of the method that measured the volumes."""
     reference: Reference
     voxel_correction: VoxelCorrection | None = None
+    scanner_errors: dict[str, NonNegativeFloat] = {}
+    """For each measure, on its scale: the standard deviation that another kind of scan adds."""
     models: tuple[Model, ...]
+
+    @property
+    def measures(self) -> list[Measure]:
+        fitted = {name for model in self.models for name in model.curves}
+        return [measure for name, measure in NORMED.items() if name in fitted]
+
+    def reference_of(self, model: Model) -> Reference:
+        return model.reference or self.reference
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        reference = self.reference
-        if not reference.knots or list(reference.knots) != sorted(set(reference.knots)):
-            raise ValueError("the knots must rise")
-        if reference.ages[0] > reference.ages[1]:
-            raise ValueError("the ages must rise")
         fitted = {(name, model.covariates) for model in self.models for name in model.curves}
-        if any((name, ("age",)) not in fitted for name in MEASURES):
+        if any((name, ("age",)) not in fitted for name in {*MEASURES, *(m.name for m in self.measures)}):
             raise ValueError("a measure lacks its curve")
         for model in self.models:
+            reference = self.reference_of(model)
             terms = reference.terms(model.covariates)
             rows = (model.covariance, *model.covariance, *(c.coefficients for c in model.curves.values()))
             if {len(row) for row in rows} != {terms} or reference.people <= terms:

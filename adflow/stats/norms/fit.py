@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,12 +11,12 @@ from adflow import __version__
 from adflow.bids.results import ICV, Result
 from adflow.cohort.labels import ADULT
 from adflow.errors import DatasetError
-from adflow.stats.norms.curves import Person, age_position, design_row
+from adflow.stats.norms.curves import OLDEST, Person, age_position, design_row
 from adflow.stats.norms.file import Curve, Model, Norms, Reference, VoxelCorrection, VoxelEffect
-from adflow.stats.norms.measures import MEASURES, Covariate
+from adflow.stats.norms.measures import MEASURES, Covariate, Measure
+from adflow.stats.norms.people import volumes_digest
 
-_OLDEST = 89
-"""Stands for 89 or more."""
+LEAST_PEOPLE = 20
 _PEOPLE_A_TERM = 3
 _YEARS_A_PIECE, _PEOPLE_A_PIECE, _MOST_PIECES = 10, 30, 4
 """The age curve bends only as often as the ages and the people can show."""
@@ -24,6 +24,7 @@ _GROWTH_PRIOR_SD = 0.5
 """Before the data are seen, the spread is unlikely to change more than threefold over the ages."""
 _CONTRAST_MARGIN = 0.05
 """Added to three standard deviations of the controls' contrast, since age and disease change it a little."""
+_ALIKE = 0.1
 MOST_VOXEL_NOISE = math.sqrt(1.2**2 - 1)
 """In standard deviations of the norms. More would widen the spread of healthy people's z beyond 1.2."""
 
@@ -32,6 +33,18 @@ MOST_VOXEL_NOISE = math.sqrt(1.2**2 - 1)
 class Control:
     person: Person
     result: Result
+    all_results: Sequence[Result] = ()
+    """Of the person's scans. Only ``result`` is fitted."""
+
+    @property
+    def digests(self) -> Iterator[str]:
+        """Of the fitted scan, and of the others that are so like it that the fit flatters them too."""
+        for result in (self.result, *self.all_results):
+            ratios = [
+                (result.volume(n) or 0) / (self.result.volume(n) or 1) for n in ("hippocampus", "brain")
+            ]
+            if all(abs(ratio - 1) < _ALIKE for ratio in ratios):
+                yield volumes_digest(result)
 
 
 def fit_norms(
@@ -47,15 +60,7 @@ def fit_norms(
 
     The ages covered are widened to multiples of ``age_step``, so that they reveal nobody's age.
     """
-    reference = _describe([control.person for control in controls], site_column, age_step)
-    optional: list[Covariate] = []
-    if reference.sexes:
-        optional.append("sex")
-    if reference.icv_ml:
-        optional.append("icv")
-    choices: list[tuple[Covariate, ...]] = [
-        ("age", *some) for count in (2, 1, 0) for some in itertools.combinations(optional, count)
-    ]
+    reference = _reference(controls, site_column, age_step)
     return Norms(
         adflow_version=__version__,
         name=name,
@@ -63,14 +68,52 @@ def fit_norms(
         engine=engine,
         revision=revision,
         reference=reference,
-        models=tuple(_fit_model(controls, reference, covariates) for covariates in choices),
+        models=_fit_models(controls, reference, MEASURES),
     )
 
 
-def _describe(people: Sequence[Person], site_column: str | None, age_step: int) -> Reference:
+def with_measures(norms: Norms, controls: Sequence[Control], measures: Mapping[str, Measure]) -> Norms:
+    """The norms with curves for further measures, which these of their controls have."""
+    reference = _reference(controls, norms.reference.site_column)
+    models = (
+        m.model_copy(update={"reference": reference}) for m in _fit_models(controls, reference, measures)
+    )
+    return norms.model_copy(update={"models": (*norms.models, *models)})
+
+
+def covariate_choices(reference: Reference) -> list[tuple[Covariate, ...]]:
+    """Each choice gets its own model, for people of whom only that is known."""
+    optional: list[Covariate] = []
+    if reference.sexes:
+        optional.append("sex")
+    if reference.icv_ml:
+        optional.append("icv")
+    return [("age", *some) for count in (2, 1, 0) for some in itertools.combinations(optional, count)]
+
+
+def scaled_values(controls: Sequence[Control], measure: Measure) -> np.ndarray:
+    return np.array([measure.scale.forward(measure.read(control.result) or 0.0) for control in controls])
+
+
+def _reference(controls: Sequence[Control], site_column: str | None, age_step: int = 5) -> Reference:
+    reference = describe_people([control.person for control in controls], site_column, age_step)
+    return reference.model_copy(update={"digests": frozenset(d for c in controls for d in c.digests)})
+
+
+def _fit_models(
+    controls: Sequence[Control], reference: Reference, measures: Mapping[str, Measure]
+) -> tuple[Model, ...]:
+    models = []
+    for covariates in covariate_choices(reference):
+        if suited := [measure for measure in measures.values() if set(covariates) <= set(measure.needs)]:
+            models.append(_fit_model(controls, reference, covariates, suited))
+    return tuple(models)
+
+
+def describe_people(people: Sequence[Person], site_column: str | None = None, age_step: int = 5) -> Reference:
     ages = [person.age for person in people if person.age is not None]
     youngest = max(age_step * math.floor(min(ages) / age_step), ADULT)
-    oldest = min(age_step * math.ceil(max(ages) / age_step), _OLDEST)
+    oldest = min(age_step * math.ceil(max(ages) / age_step), OLDEST)
     pieces = min((max(ages) - min(ages)) // _YEARS_A_PIECE, len(people) // _PEOPLE_A_PIECE, _MOST_PIECES)
     inner = [round(np.quantile(ages, piece / pieces)) for piece in range(1, pieces)]
     knots = {youngest, oldest, *(age for age in inner if min(ages) < age < max(ages))}
@@ -96,8 +139,13 @@ def _contrast_limits(contrasts: Sequence[float]) -> tuple[float, float] | None:
     return round(mean - reach, 2), round(mean + reach, 2)
 
 
-def _fit_model(controls: Sequence[Control], reference: Reference, covariates: tuple[Covariate, ...]) -> Model:
-    """By least squares, for each measure that these covariates suit."""
+def _fit_model(
+    controls: Sequence[Control],
+    reference: Reference,
+    covariates: tuple[Covariate, ...],
+    measures: Sequence[Measure],
+) -> Model:
+    """By least squares."""
     design = np.array([design_row(reference, covariates, control.person) for control in controls])
     people, terms = design.shape
     if people < _PEOPLE_A_TERM * terms or np.linalg.matrix_rank(design) < terms:
@@ -110,28 +158,26 @@ def _fit_model(controls: Sequence[Control], reference: Reference, covariates: tu
     leverage = np.einsum("ij,jk,ik->i", design, covariance, design)
     position = np.array([age_position(reference, control.person.age) for control in controls])
     curves = {}
-    for name, measure in MEASURES.items():
-        if not set(covariates) <= set(measure.needs):
-            continue
-        values = np.array([measure.scale.forward(measure.read(c.result) or 0.0) for c in controls])
+    for measure in measures:
+        name, values = measure.name, scaled_values(controls, measure)
         coefficients = covariance @ design.T @ values
         squares = (values - design @ coefficients) ** 2 / np.maximum(1 - leverage, 1e-6)
         if squares.mean() < 1e-12:
             raise DatasetError(f"All {people} people have the same {name}. Are the scans copies?")
-        growth = _spread_growth(squares, position)
+        growth = spread_growth(squares, position)
         sd = math.sqrt(np.mean(squares * np.exp(-2 * growth * position)))
-        curves[name] = Curve(coefficients=_rounded(coefficients), sd=round(sd, 6), sd_growth=round(growth, 3))
-    return Model(covariates=covariates, covariance=tuple(map(_rounded, covariance)), curves=curves)
+        curves[name] = Curve(coefficients=rounded(coefficients), sd=round(sd, 6), sd_growth=round(growth, 3))
+    return Model(covariates=covariates, covariance=tuple(map(rounded, covariance)), curves=curves)
 
 
-def _spread_growth(squares: np.ndarray, position: np.ndarray) -> float:
+def spread_growth(squares: np.ndarray, position: np.ndarray) -> float:
     """The most probable slope of the residuals' log standard deviation on age, under a normal prior."""
     slopes = np.linspace(-2, 2, 401)
     variances = np.exp(-2 * np.outer(slopes, position - position.mean())) @ squares
     return float(slopes[np.argmin(len(squares) * np.log(variances) + (slopes / _GROWTH_PRIOR_SD) ** 2)])
 
 
-def _rounded(numbers: np.ndarray) -> tuple[float, ...]:
+def rounded(numbers: np.ndarray) -> tuple[float, ...]:
     return tuple(float(f"{number:.6g}") for number in numbers)
 
 

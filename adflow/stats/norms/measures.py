@@ -4,7 +4,7 @@ from adflow.data.regions import LOBES
 from adflow.study import measures
 from adflow.study.measures import LOG, LOGIT, PLAIN, THICKNESS, Covariate, Measure, Scale, above_zero
 
-__all__ = ["LOG", "LOGIT", "MEASURES", "OPTIONAL", "PLAIN", "Covariate", "Measure", "Scale"]
+__all__ = ["LOG", "LOGIT", "MEASURES", "NORMED", "OPTIONAL", "PLAIN", "Covariate", "Measure", "Scale"]
 
 _ON_EACH_SIDE = (
     *("hippocampus", "amygdala", "entorhinal", "inferior_lateral_ventricle", "hippocampal_occupancy"),
@@ -19,3 +19,4 @@ MEASURES = {name: above_zero(measures.MEASURES[name]) for name in _NAMES}
 """Those that all norms have."""
 OPTIONAL = THICKNESS
 """Those that norms have only if enough of their controls do."""
+NORMED = MEASURES | OPTIONAL

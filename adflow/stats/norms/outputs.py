@@ -19,8 +19,8 @@ from adflow.cohort.labels import publishable_age
 from adflow.files import file_digest, write_text
 from adflow.stats.norms.curves import Person
 from adflow.stats.norms.file import Norms, read_norms
-from adflow.stats.norms.people import with_head
-from adflow.stats.norms.scores import OK, STATUSES, Score, nearest, score_scan
+from adflow.stats.norms.people import whole_years, with_head
+from adflow.stats.norms.scores import OK, STATUSES, Score, ages_covered, nearest, score_scan
 
 CHARTED = (
     "hippocampus",
@@ -66,10 +66,14 @@ def compare_with_norms(
     """Write both files into ``folder``, from the tables that this engine and method revision made."""
     norms, result = read_norms(norms_file), result_in_tables(Scan(""), qc, volumes)
     result = replace(result, verdict=verdict or result.verdict)
-    person = with_head(Person(publishable_age(age), sex, site=site), result)
+    person = with_head(Person(whole_years(age), sex, site=site), result)
     scores = score_scan(norms, result, person, (engine, revision) == (norms.engine, norms.revision))
     shared = dict(
-        zip(SHARED_COLUMNS, (person.age, person.sex, norms.name, file_digest(norms_file)[:16]), strict=True)
+        zip(
+            SHARED_COLUMNS,
+            (publishable_age(age), person.sex, norms.name, file_digest(norms_file)[:16]),
+            strict=True,
+        )
     )
     table = write_tsv(
         folder / names.NORMS, [_row(score) | shared for score in scores], [*_COLUMNS, "status", *shared]
@@ -77,7 +81,7 @@ def compare_with_norms(
     drawn = {
         "About": norms.model_dump(include={"name", "description"})
         | norms.reference.model_dump(include={"ages", "sexes", "icv_ml"}),
-        "Person": {"age": person.age, "sex": person.sex, "icv": person.icv},
+        "Person": {"age": publishable_age(age), "sex": person.sex, "icv": person.icv},
         "Scores": {
             s.measure.name: {
                 "value": s.value,
@@ -102,7 +106,9 @@ def _row(score: Score) -> dict[str, Any]:
 
 
 def _centiles(norms: Norms, score: Score, person: Person) -> Centiles:
-    ages = sorted(set(np.linspace(*norms.reference.ages, _CHART_POINTS).round().astype(int).tolist()))
+    ages = sorted(
+        set(np.linspace(*ages_covered(norms, score.measure), _CHART_POINTS).round().astype(int).tolist())
+    )
     expected = [nearest(norms, score.measure, replace(person, age=age)) for age in ages]
 
     def line(z: float) -> list[list[float]]:

@@ -6,17 +6,23 @@ from pathlib import Path
 from adflow.bids.derivatives import published_scanner
 from adflow.bids.names import Scan
 from adflow.bids.results import ICV, Result
-from adflow.cohort.labels import Labels, demographics, publishable_age
+from adflow.cohort.labels import Labels, demographics
 from adflow.cohort.tables import Row
 from adflow.errors import DatasetError
-from adflow.stats.norms.curves import Person
+from adflow.files import digest
+from adflow.stats.norms.curves import BEYOND, Person
+from adflow.stats.norms.measures import MEASURES
 from adflow.study.table import scan_cells
+
+
+def whole_years(age: float | None) -> int | None:
+    return None if age is None else min(int(age), BEYOND)
 
 
 def person_in(row: Row, site_column: str | None) -> Person:
     """From a scan's row of labels."""
     age, sex = demographics(row)
-    return Person(publishable_age(age), sex, site=row.get(site_column) if site_column else None)
+    return Person(whole_years(age), sex, site=row.get(site_column) if site_column else None)
 
 
 def read_row(bids_dir: Path, labels: Path | None, scan: Scan, derivatives: Path | None = None) -> Row:
@@ -31,6 +37,11 @@ def read_row(bids_dir: Path, labels: Path | None, scan: Scan, derivatives: Path 
         if labels:
             raise
         return {}
+
+
+def volumes_digest(result: Result) -> str:
+    """It tells one scan's results from another's, and names nobody."""
+    return digest([f"{measure.read(result) or 0:.5g}" for measure in MEASURES.values()])[:16]
 
 
 def with_head(person: Person, result: Result) -> Person:

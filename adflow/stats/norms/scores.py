@@ -7,7 +7,8 @@ from adflow.bids.results import Result
 from adflow.cohort.labels import ADULT
 from adflow.stats.norms.curves import Expected, Person, expect, voxel_share
 from adflow.stats.norms.file import Model, Norms
-from adflow.stats.norms.measures import MEASURES, Covariate, Measure
+from adflow.stats.norms.measures import Covariate, Measure
+from adflow.stats.norms.people import volumes_digest
 
 OK = "ok"
 STATUSES = {
@@ -40,6 +41,8 @@ class Comparison:
     percentile_low: float
     """With ``percentile_high``, a 95% interval that reflects how many people the norms have."""
     percentile_high: float
+    age: int | None = None
+    """Theirs. It differs from the person's if the norms do not cover that."""
 
 
 @dataclass(frozen=True)
@@ -59,13 +62,19 @@ class Score:
 
 
 def score_scan(norms: Norms, result: Result, person: Person, same_method: bool = True) -> list[Score]:
-    """``same_method`` says whether the result has the norms' engine and method revision."""
-    return [_score(norms, measure, result, person, same_method) for measure in MEASURES.values()]
+    """``same_method`` says whether the result has the norms' engine and method revision.
+
+    One of the norms' own controls is compared with the others.
+    """
+    digest = volumes_digest(result)
+    return [_score(norms, measure, result, person, same_method, digest) for measure in norms.measures]
 
 
-def _score(norms: Norms, measure: Measure, result: Result, person: Person, same_method: bool) -> Score:
-    reference, value = norms.reference, measure.read(result) if result.usable else None
-    needs = _model(norms, measure, measure.needs).covariates
+def _score(
+    norms: Norms, measure: Measure, result: Result, person: Person, same_method: bool, digest: str
+) -> Score:
+    value, model = measure.read(result) if result.usable else None, _model(norms, measure, measure.needs)
+    reference, needs = norms.reference_of(model), model.covariates
     refusals = {
         "failed_qc": not result.usable,
         "other_method": not same_method,
@@ -89,13 +98,24 @@ def _score(norms: Norms, measure: Measure, result: Result, person: Person, same_
         "missing_icv": "icv" in needs and not person.icv,
     }
     status = next((status for status, applies in doubts.items() if applies), OK)
-    return Score(measure, value, status, _compare(nearest(norms, measure, person), value))
+    expected = nearest(norms, measure, person)
+    if digest in reference.digests:
+        expected = expected.without(value)
+    return Score(measure, value, status, _compare(expected, value, _nearest_age(norms, measure, person)))
+
+
+def ages_covered(norms: Norms, measure: Measure) -> tuple[int, int]:
+    return norms.reference_of(_model(norms, measure, measure.needs)).ages
+
+
+def _nearest_age(norms: Norms, measure: Measure, person: Person) -> int | None:
+    youngest, oldest = ages_covered(norms, measure)
+    return None if person.age is None else min(max(person.age, youngest), oldest)
 
 
 def nearest(norms: Norms, measure: Measure, person: Person) -> Expected:
     """At the nearest age that the norms cover, and without the sex or head size if that is not known."""
-    youngest, oldest = norms.reference.ages
-    age = None if person.age is None else min(max(person.age, youngest), oldest)
+    age = _nearest_age(norms, measure, person)
     known: tuple[Covariate, ...] = tuple(name for name in measure.needs if getattr(person, name))
     return expect(norms, _model(norms, measure, known), measure.name, replace(person, age=age))
 
@@ -106,7 +126,7 @@ def _model(norms: Norms, measure: Measure, known: tuple[Covariate, ...]) -> Mode
     return max(usable, key=lambda model: len(model.covariates))
 
 
-def _compare(expected: Expected, value: float) -> Comparison:
+def _compare(expected: Expected, value: float, age: int | None) -> Comparison:
     z = expected.z(value)
-    percentiles = [round(100 * NormalDist().cdf(one), 2) for one in (z, *expected.interval(z))]
-    return Comparison(float(f"{expected.value(0):.4g}"), round(z, 2), *percentiles)
+    percentile, low, high = (round(100 * NormalDist().cdf(one), 2) for one in (z, *expected.interval(z)))
+    return Comparison(float(f"{expected.value(0):.4g}"), round(z, 2), percentile, low, high, age)
