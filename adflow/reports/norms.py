@@ -11,10 +11,11 @@ from adflow.bids import names
 from adflow.bids.results import Result
 from adflow.files import read_json
 from adflow.reports.scatter import Axis, axis
-from adflow.stats.norms.measures import MEASURES, Measure
+from adflow.stats.norms.measures import MEASURES, NORMED, Measure
 from adflow.stats.norms.outputs import Centiles
 from adflow.stats.norms.scores import OK, STATUSES, Comparison, Score
 
+_THICKNESS_SHOWN = ("cortex_thickness", "ad_signature_thickness", "entorhinal_thickness")
 _X_SPAN, _Y_SPAN = (42, 322), (205, 28)
 """Where the axes begin and end, in the SVG's units."""
 
@@ -43,6 +44,20 @@ class ScanNorms:
             if not score.measure.side and score.measure.title not in shown:
                 reasons.setdefault(score.status, []).append(score.measure.title.lower())
         return reasons
+
+    def age_compared(self, score: Score) -> int:
+        """Results of norms that had one range of ages for all measures do not record it."""
+        youngest, oldest = self.about["ages"]
+        return (score.comparison and score.comparison.age) or min(max(self.person["age"], youngest), oldest)
+
+    @property
+    def beyond(self) -> dict[int, list[str]]:
+        """The structures whose norms end before the person's age, by the age at which they do."""
+        ends: dict[int, list[str]] = {}
+        for score, *_ in self.rows:
+            if score.status == "older_than_norms":
+                ends.setdefault(self.age_compared(score), []).append(score.measure.title.lower())
+        return ends
 
     def why(self, status: str) -> str:
         return STATUSES.get(status, status)
@@ -86,7 +101,7 @@ def read_opening(out_dir: Path, results: Iterable[Result]) -> Opening | None:
         return None
     shown = max(reversed(found), key=lambda norms: (len(norms.rows), len(norms.centiles)))
     alike = [norms for norms in found if norms.about == shown.about]
-    charts = [_chart(MEASURES[name], shown, alike) for name in shown.centiles]
+    charts = [_chart(NORMED[name], shown, alike) for name in shown.centiles]
     return Opening(shown, [norms for norms in found if norms is not shown], charts)
 
 
@@ -96,12 +111,13 @@ def _read(out_dir: Path, result: Result) -> ScanNorms | None:
         result.scan.path(folder, names.NORMS).stat()  # It appears last.
         content = read_json(result.scan.path(folder, names.CENTILES))
         scores = {
-            name: Score(MEASURES[name], s["value"], s["status"], s["nearest"] and Comparison(**s["nearest"]))
+            name: Score(NORMED[name], s["value"], s["status"], s["nearest"] and Comparison(**s["nearest"]))
             for name, s in content["Scores"].items()
+            if name in MEASURES or name.removeprefix("left_").removeprefix("right_") in _THICKNESS_SHOWN
         }
         centiles = {name: Centiles(**lines) for name, lines in content["Centiles"].items()}
         if not result.usable:  # It may have been rated as failed since.
-            scores, centiles = {name: Score(MEASURES[name], None, "failed_qc") for name in scores}, {}
+            scores, centiles = {name: Score(NORMED[name], None, "failed_qc") for name in scores}, {}
         return ScanNorms(result, content["About"], content["Person"], scores, centiles)
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         return None

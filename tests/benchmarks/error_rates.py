@@ -22,7 +22,8 @@ NULLS = {
     "skewed noise and 1.5 times the SD": Cohort(patients_sd=1.5, skewed=True),
 }
 EFFECTS = (Cohort(41, effect=0.8), Cohort(20, effect=0.8), Cohort(20, effect=1), Cohort(20, effect=1.2))
-PERMUTATIONS = 99
+PERMUTATIONS = 499
+"""For power. The false findings are counted with 99, since they take ten times the tries."""
 
 
 def share(found):

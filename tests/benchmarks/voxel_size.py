@@ -28,14 +28,16 @@ def parse_arguments(description):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("out_dir", type=Path)
     parser.add_argument(
-        "--as-they-are", action="store_true", help="use the results there, and process nothing"
+        "--as-they-are",
+        action="store_true",
+        help="use the datasets' results there, and process only the 2 mm copies",
     )
     return parser.parse_args()
 
 
 def process(bids, derivatives):
     """Resumes. Status 3 means that a scan was refused, which the tables then show."""
-    options = ["--engine", "fast", "--model", "none", "--norms", "none"]
+    options = ["--engine", "fast", "--model", "none", "--norms", "none", "--upgrade"]
     status = subprocess.run([BIN / "adflow", bids, derivatives, "participant", *options], check=False)
     if status.returncode not in (0, 3):
         raise SystemExit(f"adflow could not process {bids}.")

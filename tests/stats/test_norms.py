@@ -1,5 +1,6 @@
 """Fitting norms, and holding a scan against them."""
 
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -8,11 +9,13 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from adflow.files import write_json
 from adflow.stats.norms.curves import Expected
 from adflow.stats.norms.file import BUNDLED, read_norms, resolve_norms
 from adflow.stats.norms.fit import measure_voxel_effect
 from adflow.stats.norms.measures import LOG, MEASURES
-from adflow.stats.norms.scores import score_scan
+from adflow.stats.norms.outliers import outlying_controls
+from adflow.stats.norms.scores import nearest, score_scan
 from adflow.workflows.stages import IMAGES_REVISION
 from tests.stats.healthy import fitted, invent, scaled, typical_ml
 
@@ -184,6 +187,71 @@ def test_a_steady_effect_of_voxel_size_is_corrected_and_an_erratic_one_withheld(
     assert (coarse["amygdala"].status, found["amygdala"].status) == ("ok", "voxel_size")
     medians = [scores(norms, control, voxel_mm=mm)[ONE].comparison.expected for mm in (2, 1.5, 1)]
     assert medians[0] < medians[1] < medians[2]
+
+
+def test_a_control_is_scored_as_by_norms_without_them():
+    """In their own fit, the z of 20 controls has an SD of 0.8."""
+    found, refitted = [], []
+    for seed in range(2):
+        people = invent(20, seed, ages=(60, 80))
+        own = fitted(people)
+        for control in people:
+            others = fitted([other for other in people if other is not control])
+            found += [score.comparison.z for score in scores(own, control).values()]
+            refitted += [score.comparison.z for score in scores(others, control).values()]
+    assert 0.92 < np.std(found) < 1.08
+    assert np.std(np.subtract(found, refitted)) < 0.15
+
+
+def test_a_controls_rescan_is_not_flattered_either():
+    first, *others = invent(20)
+    rescan = replace(first, result=scaled(first.result, 1.001))
+    norms = fitted([replace(first, all_results=[rescan.result]), *others])
+    assert z_of(norms, [rescan]) == pytest.approx(z_of(norms, [first]), abs=0.03)
+    assert abs(z_of(fitted([first, *others]), [rescan])) < 0.95 * abs(z_of(norms, [rescan]))
+
+
+def aged(control, age):
+    return replace(control, person=replace(control.person, age=age))
+
+
+@pytest.mark.parametrize("count", [20, 80])
+def test_absurd_volumes_and_mistyped_ages_are_found_and_do_not_hide_each_other(count):
+    people = invent(count, ages=(20, 70))
+    assert not outlying_controls(people, MEASURES)
+    absurd = [replace(c, result=scaled(c.result, 3, "Left Hippocampus")) for c in people[:2]]
+    found = outlying_controls([*absurd, *people[2:]], MEASURES)
+    assert found.keys() == {0, 1} and "hippocamp" in found[0]
+    (young,) = invent(1, ages=(24, 24))
+    for age in (72, 88):
+        assert outlying_controls([aged(young, age), *people], MEASURES).keys() == {0}
+
+
+def test_another_scanners_error_widens_the_centiles():
+    norms, (control,) = fitted(invent(200)), invent(1, seed=4)
+    reference = norms.reference.model_copy(update={"contrast": (0.7, 0.9)})
+    allowing = norms.model_copy(update={"reference": reference, "scanner_errors": {ONE: 0.2}})
+    plain, alike, other = (
+        nearest(n, MEASURES[ONE], replace(control.person, contrast=contrast)).sd
+        for n, contrast in ((norms, 0.6), (allowing, 0.8), (allowing, 0.6))
+    )
+    assert (alike, other) == pytest.approx((np.hypot(plain, plain / 2), np.hypot(plain, 0.2)))
+
+
+def test_a_file_of_the_first_format_gives_the_same_scores(norms, tmp_path):
+    content = norms.model_dump(mode="json", exclude_defaults=True) | {"format_version": 1}
+    del content["reference"]["digests"]
+    assert not re.search("scanner_errors|sd_bend|digests", str(content))
+    (control,) = invent(1, seed=7)
+    assert scores(read_norms(write_json(tmp_path / "old.json", content)), control) == scores(norms, control)
+
+
+@pytest.mark.parametrize(("age", "status"), [(85, "ok"), (89, "ok"), (90, "older_than_norms")])
+def test_the_bundled_norms_carry_four_structures_to_89_and_no_further(age, status):
+    found = scores(read_norms(resolve_norms(BUNDLED)), invent(1, voxel_mm=2)[0], age=age)
+    assert {found[name].status for name in (ONE, "amygdala", "entorhinal", "brain")} == {status}
+    assert found["lateral_ventricle"].status == "older_than_norms"
+    assert (found[ONE].comparison.age, found["lateral_ventricle"].comparison.age) == (min(age, 89), 81)
 
 
 def test_the_bundled_norms_cover_adults_and_are_credited():

@@ -53,7 +53,8 @@ def test_shuffled_weights_give_the_t_of_shuffled_residuals():
     residuals = np.column_stack([ols("y ~ age", TABLE.assign(y=y)).fit().resid for y in values.T])
     sizes, shuffled = permutation.sizes[:, None], np.empty_like(values)
     shuffled[np.argsort(np.random.default_rng(1).random(60))] = residuals / sizes
-    assert ours == pytest.approx(permutation.test.t(shuffled * sizes), rel=1e-4)
+    noise = shuffled * sizes / np.sqrt(1 - permutation.test.leverage[:, None])
+    assert ours == pytest.approx(permutation.test.t(noise), rel=1e-4)
 
 
 def test_permutation_agrees_with_nilearns_and_depends_only_on_the_seed():

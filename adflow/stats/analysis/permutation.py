@@ -57,13 +57,14 @@ class PermutationTest:
         The weights are shuffled in place of the values, so that all fits are two matrix products.
         """
         test, (people, terms) = self.test, self.test.basis.shape
-        chance = random.random((count, people))
+        # A residual is smaller than the noise that it stands for, the more so with a high leverage.
+        chance, sizes = random.random((count, people)), self.sizes / np.sqrt((1 - test.leverage).clip(0.1))
         if self.sites is None:
-            places, factors = np.tile(np.arange(people), (count, 1)), np.sign(chance - 0.5) * self.sizes
+            places, factors = np.tile(np.arange(people), (count, 1)), np.sign(chance - 0.5) * sizes
         else:
             places = np.empty((count, people), int)
             places[:, np.argsort(self.sites, kind="stable")] = np.argsort(self.sites + chance)
-            factors = self.sizes[places]
+            factors = sizes[places]
         # With residuals y − Qu, where u = Qᵀy, the variance is a·y² − u·Cᵀy, where C = 2AQ − QQᵀAQ.
         weighted = test.variance_weights[:, None] * test.basis
         crossed = 2 * weighted - test.basis @ (test.basis.T @ weighted)

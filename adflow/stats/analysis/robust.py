@@ -40,13 +40,17 @@ class RobustTest:
         return cls(row_scale, basis, effect, own + (effect[~has_residual] ** 2).sum() / free.sum())
 
     @property
+    def leverage(self) -> np.ndarray:
+        return (self.basis**2).sum(1)
+
+    @property
     def residual_degrees(self) -> int:
         return self.basis.shape[0] - self.basis.shape[1]
 
     @property
     def degrees(self) -> float:
         """Satterthwaite's, for the estimated variance of the effect."""
-        weights, leverage = self.variance_weights, (self.basis**2).sum(1)
+        weights, leverage = self.variance_weights, self.leverage
         squares = weights**2 @ (1 - 2 * leverage) + ((self.basis.T * weights @ self.basis) ** 2).sum()
         return float((weights @ (1 - leverage)) ** 2 / squares)
 

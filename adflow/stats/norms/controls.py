@@ -84,8 +84,8 @@ def _warn_of_ages(controls: Sequence[Control], others: Sequence[ScanRow]) -> Non
     for word, limit, scans in (("older", max(ages), older), ("younger", min(ages), younger)):
         if scans:
             log.warning(
-                "Scans of people who are %s than every control (%d years): %s. They get no z-score beyond the "
-                "ages of the norms, and an extrapolated one within them. Add %s controls if you can.",
+                "Scans of people who are %s than every control (%d years): %s. They get no z-score beyond "
+                "the ages of the norms, and an extrapolated one within them. Add %s controls.",
                 *(word, limit, counted(scans), word),
             )
 

@@ -18,6 +18,8 @@ OLDEST = 89
 BEYOND = OLDEST + 1
 SAME_SIZE = 1.3
 """Voxel sizes within this ratio count as the same, as do the usual slices of 1 to 1.25 mm."""
+_ALIKE_ERROR = 0.5
+"""The most that a scanner adds, in the norms' SDs, if its voxels and contrast are like theirs."""
 _LEAST_VARIANCE_LEFT = 0.2
 """A control who makes up more of the variance is an outlier, and was not fitted."""
 _Z_95 = NormalDist().inv_cdf(0.975)
@@ -60,7 +62,7 @@ class Expected:
         return self.scale.back(self.mean + t * self._error)
 
     def without(self, value: float) -> "Expected":
-        """As if the control who has this value had not been fitted, by the deletion formulae of regression."""
+        """As if the control who has this value had not been fitted, by regression's deletion formulae."""
         free = max(1 - self.leverage, 1 / self.degrees)
         residual = self.scale.forward(value) - self.mean
         left = max(1 - residual**2 / (free * self.degrees * self.sd**2), _LEAST_VARIANCE_LEFT)
@@ -141,4 +143,5 @@ def expect(norms: Norms, model: Model, measure: str, person: Person) -> Expected
         leverage += (share * effect.sd / sd) ** 2 / correction.people
     expected = Expected(NORMED[measure].scale, mean, sd, leverage, reference.people - len(row))
     is_alike = not voxel_share(norms, measure, person.voxel_mm) and reference.has_contrast(person.contrast)
-    return expected if is_alike else expected.widened(norms.scanner_errors.get(measure, 0))
+    error = norms.scanner_errors.get(measure, 0)
+    return expected.widened(min(error, _ALIKE_ERROR * sd) if is_alike else error)

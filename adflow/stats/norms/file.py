@@ -119,8 +119,8 @@ class Norms(Section):
     """Of the method that measured the volumes."""
     reference: Reference
     voxel_correction: VoxelCorrection | None = None
-    scanner_errors: dict[str, NonNegativeFloat] = {}
-    """For each measure, on its scale: the standard deviation that another kind of scan adds."""
+    scanner_errors: dict[str, NonNegativeFloat] = Field(default_factory=dict)
+    """For each measure, on its scale: the standard deviation that another scanner adds."""
     models: tuple[Model, ...]
 
     @property

@@ -43,7 +43,8 @@ def _isolated_ages(ages: np.ndarray) -> Iterator[tuple[int, str]]:
 
 
 def _outlying_values(controls: Sequence[Control], measures: Mapping[str, Measure]) -> dict[int, str]:
-    reference, worst = describe_people([control.person for control in controls]), {}
+    reference = describe_people([control.person for control in controls])
+    worst: dict[int, tuple[float, str]] = {}
     ages = np.array([control.person.age for control in controls])
     position = np.array([age_position(reference, age) for age in ages])
     # The oldest and the youngest set the ends of the norms, so less is needed to doubt them.
