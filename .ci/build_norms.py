@@ -141,9 +141,10 @@ def fit_bundled(controls, pairs, oasis, engine="fast"):
     youngest, oldest = norms.reference.ages
     description = (
         f"{len(controls)} healthy people of the IXI dataset, aged {youngest} to {oldest}, from one scanner, "
-        f"with scans downsampled to 2 mm. For the hippocampus, amygdala, entorhinal cortex and brain, "
-        f"{len(oasis)} healthy people of OASIS-1, of whom {(oasis['age'] > oldest).sum()} are older, carry the "
-        f"curves to {OLDEST}. The centiles allow for another scanner, but it can still shift them all."
+        "with scans downsampled to 2 mm. For the hippocampus, amygdala, entorhinal cortex and brain, "
+        f"{len(oasis)} healthy people of OASIS-1 carry the curves to {OLDEST}; "
+        f"{(oasis['age'] > oldest).sum()} of them are over {oldest}. The centiles allow for another scanner, "
+        "but it can still shift them all."
     )
     added = {
         "description": description,

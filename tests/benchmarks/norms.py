@@ -6,6 +6,7 @@ Scans are processed into OUT_DIR/fast/<dataset>, as by the accuracy benchmark, s
 """
 
 import itertools
+import runpy
 import tempfile
 import time
 from dataclasses import replace
@@ -19,16 +20,19 @@ from adflow.stats.norms.controls import find_controls, study_norms
 from adflow.stats.norms.file import BUNDLED, read_norms, resolve_norms, write_norms
 from adflow.stats.norms.fit import Control, fit_norms, measure_voxel_effect
 from adflow.stats.norms.measures import LOGIT, MEASURES
+from adflow.stats.norms.outliers import outlying_controls
 from adflow.stats.norms.people import person_in, read_row, with_head
 from adflow.stats.norms.scores import score_scan
 from adflow.study.ratings import read_result
 from tests.benchmarks import voxel_size
-from tests.datasets import REAL_DATA
+from tests.datasets import REAL_DATA, REPOSITORY
 from tests.stats.healthy import Folder, compare, invent
 
+BUILD = runpy.run_path(str(REPOSITORY / ".ci/build_norms.py"))
 FOLDS = 10
 HEALTHY = ("sub-aomic", "sub-0012", "sub-0019")
 """The whole heads that are known to be healthy, and have an age."""
+ILL = ("sub-0179", "sub-0339", "sub-0352")
 
 
 def people(out, dataset):
@@ -56,9 +60,12 @@ def refit(norms, controls, age_step=1):
     return fit_norms(controls, name="refit", engine=norms.engine, revision=norms.revision, age_step=age_step)
 
 
-def cross_validate(norms, controls):
+def cross_validate(controls, pairs, oasis):
     folds = np.random.default_rng(0).permutation(len(controls)) % FOLDS
-    fits = [refit(norms, [c for c, f in zip(controls, folds, strict=True) if f != k]) for k in range(FOLDS)]
+    fits = [
+        BUILD["fit_bundled"](list(itertools.compress(controls, folds != k)), pairs, oasis)
+        for k in range(FOLDS)
+    ]
     z = np.array([z_scores(fits[fold], control) for control, fold in zip(controls, folds, strict=True)])
     ages = [control.person.age for control in controls]
     return z.mean(0), z.std(0, ddof=1), np.array([np.corrcoef(column, ages)[0, 1] for column in z.T]), z
@@ -148,19 +155,56 @@ def checks(norms, validated, heads, malc, pairs):
         "",
         f"{min(contrasts):.2f} to {max(contrasts):.2f}",
     )
-    for name, changes, target in (
-        *((n, {}, "2 to 98") for n in HEALTHY),
-        ("sub-0179", {"age": 80}, "under 5"),
-    ):
+    for name, target in (*((n, "2 to 98") for n in HEALTHY), ("sub-0179", "under 5")):
         scans = [control for control in heads if control.result.scan.participant_id == name]
-        found = [hippocampus(without(norms, pairs, control), control, **changes) for control in scans]
-        yield f"hippocampal percentile of `{name}`{' at 80 years' if changes else ''}", target, listed(found)
+        found = [hippocampus(without(norms, pairs, control), control) for control in scans]
+        yield f"hippocampal percentile of `{name}`", target, listed(found)
     for control in (control for control in heads if control.person.age is None):
         found = [hippocampus(without(norms, pairs, control), control, age=age) for age in (20, 50)]
         yield f"of `{control.result.scan.name}`, age and sex unknown: if 20, if 50", "", listed(found)
     found = np.array([hippocampus(norms, control) for control in malc])
     inside = f"{((found > 2) & (found < 98)).sum()} of {len(found)}"
     yield "of `malc`", "2 to 98", f"{inside}, from {listed([found.min()])} to {listed([found.max()])}"
+
+
+def print_other_scanners(norms, pairs, healthy, patients):
+    """Stripped scans have no intracranial volume, so they are compared without it."""
+    print("\n| Measure | Healthy people | Mean z | SD | Range | Patients' z |\n|---|---|---|---|---|---|")
+    found = [[comparisons(without(norms, pairs, c), c) for c in group] for group in (healthy, patients)]
+    for name in (
+        "hippocampus",
+        "amygdala",
+        "entorhinal",
+        "brain",
+        "lateral_ventricle",
+        "hippocampal_occupancy",
+    ):
+        z, ill = ([person[name].z for person in group if person[name]] for group in found)
+        if len(z) > 1:
+            spread = (
+                f"{number(np.mean(z), '+.2f')} | {np.std(z, ddof=1):.2f} | {listed([min(z), max(z)], '+.1f')}"
+            )
+            print(f"| `{name}` | {len(z)} | {spread} | {listed(ill, '+.1f')} |")
+
+
+def own_norms(norms, controls, samples=50):
+    """With 20 controls: the SD of their z with and without themselves, and how often one is outlying."""
+    random, alone, flattered, outlying = np.random.default_rng(0), [], [], 0
+    for _ in range(samples):
+        chosen = [controls[index] for index in random.permutation(len(controls))[:20]]
+        own = refit(norms, chosen, age_step=5)
+        unknowing = own.model_copy(
+            update={"reference": own.reference.model_copy(update={"digests": frozenset()})}
+        )
+        alone += [z_scores(own, control) for control in chosen]
+        flattered += [z_scores(unknowing, control) for control in chosen]
+        outlying += len(outlying_controls(chosen, MEASURES))
+    yield (
+        "SD of 20 controls' z in their own norms; if not left out",
+        "1",
+        listed([np.nanstd(alone), np.nanstd(flattered)], ".2f"),
+    )
+    yield "of those, called outlying", "", f"{outlying} of {20 * samples}"
 
 
 def cpu_seconds(work):
@@ -198,10 +242,11 @@ def main():
     out, norms = arguments.out_dir, read_norms(resolve_norms(BUNDLED))
     if not arguments.as_they_are:
         voxel_size.process_datasets(out, "ixi", "heads", "oasis1-heads", "malc")
-        voxel_size.process_reduced(out, "picked")
         voxel_size.process_reduced(out, "averaged")
+    voxel_size.process_reduced(out, "picked")
     controls, pairs = find_controls(out / "fast/ixi", REAL_DATA / "ixi"), voxel_size.pairs(out, "picked")
-    if refit(norms, controls).models != norms.models or controls[0].result.made.revision != norms.revision:
+    oasis = BUILD["healthy_oasis"]()
+    if BUILD["fit_bundled"](controls, pairs, oasis) != norms:
         print("The bundled norms were not fitted on these results. Run .ci/build_norms.py first.\n")
     heads = people(out, "heads") + people(out, "oasis1-heads")
     known = {control.result.scan: control for control in heads}
@@ -213,11 +258,15 @@ def main():
         np.array([z_scores(without(norms, pairs, c), c, contrast=None) for c in group])
         for group in (healthy, malc)
     ]
-    validated = cross_validate(norms, controls)
+    validated = cross_validate(controls, pairs, oasis)
     print(f"Method revision {norms.revision}; {norms.description} Heads at both sizes: {len(pairs)}.\n")
     print_measures(norms, validated, voxel_errors(norms, pairs, pairs, known), healthy_z)
+    patients = [
+        c for scan, c in known.items() if scan in voxel_size.FINE_HEADS and scan.participant_id in ILL
+    ]
+    print_other_scanners(norms, pairs, [*healthy, *malc], patients)
     print("\n| Check | Target | Measured |\n|---|---|---|")
-    for row in checks(norms, validated, heads, malc, pairs):
+    for row in (*checks(norms, validated, heads, malc, pairs), *own_norms(norms, controls)):
         print(f"| {' | '.join(row)} |")
     averaged = voxel_size.pairs(out, "averaged")
     shifts = voxel_errors(norms, pairs, averaged, known).reshape(-1, len(MEASURES))[:, 0]

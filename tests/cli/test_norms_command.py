@@ -71,26 +71,24 @@ def test_each_person_counts_once_and_failed_scans_and_children_not_at_all(tmp_pa
     assert read_norms(file) == alone
 
 
-def test_faulty_controls_are_named_and_neither_bend_nor_extend_the_norms(tmp_path, capsys):
+def test_faulty_controls_are_named_and_neither_bend_nor_extend_the_norms(tmp_path, caplog):
     people = invent(26, ages=(20, 50))
     clean = read_norms(fit(Folder(tmp_path / "clean").add_people(people[:23]))[1])
     people[23] = replace(people[23], result=scaled(people[23].result, 3, "Hippocampus"))
     ages = [*(control.person.age for control in people[:24]), 99, 74]
     study = Folder(tmp_path).add_people(people, age=ages)
-    capsys.readouterr()
     assert read_norms(fit(study)[1]) == clean
-    said = "".join(capsys.readouterr())
-    assert all(name in said for name in ("sub-023", "sub-024", "sub-025"))
+    assert all(name in caplog.text for name in ("sub-023", "sub-024", "sub-025"))
 
 
-def test_it_warns_of_patients_who_are_older_than_every_control(tmp_path, capsys):
+def test_it_warns_of_patients_who_are_older_than_every_control(tmp_path, caplog):
     people = invent(22, ages=(60, 70))
     ages = [*(control.person.age for control in people[:20]), 65, 84]
     assert (
         fit(Folder(tmp_path).add_people(people, age=ages, diagnosis=["CN"] * 20 + ["AD"] * 2), *CONTROLS)[0]
         == 0
     )
-    assert "older than every control (70 years): 1 (sub-021)" in "".join(capsys.readouterr())
+    assert "older than every control (70 years): 1 (sub-021)" in caplog.text
 
 
 def test_thickness_has_norms_from_those_who_have_it_without_head_size(tmp_path):

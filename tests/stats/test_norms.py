@@ -207,8 +207,11 @@ def test_a_controls_rescan_is_not_flattered_either():
     first, *others = invent(20)
     rescan = replace(first, result=scaled(first.result, 1.001))
     norms = fitted([replace(first, all_results=[rescan.result]), *others])
-    assert z_of(norms, [rescan]) == pytest.approx(z_of(norms, [first]), abs=0.03)
-    assert abs(z_of(fitted([first, *others]), [rescan])) < 0.95 * abs(z_of(norms, [rescan]))
+    own, again, unknown = (
+        np.array([score.comparison.z for score in scores(*case).values()])
+        for case in ((norms, first), (norms, rescan), (fitted([first, *others]), rescan))
+    )
+    assert again == pytest.approx(own, abs=0.1) and unknown.std() < 0.9 * again.std()
 
 
 def aged(control, age):

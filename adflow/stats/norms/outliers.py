@@ -12,6 +12,8 @@ from adflow.stats.norms.measures import Covariate, Measure
 
 _CHANCE = 0.01
 """Of calling anybody in a healthy sample outlying, over all people and measures."""
+_SHOWS_AGE = "brain"
+"""It shows a mistyped age best, so it gets that chance to itself."""
 _MOST_HIDDEN = 5
 """So many outlying values of one measure cannot hide each other."""
 _LEAST_GAP_YEARS, _GAP_SPACINGS, _MOST_APART = 10, 5, 2
@@ -48,9 +50,10 @@ def _outlying_values(controls: Sequence[Control], measures: Mapping[str, Measure
     ages = np.array([control.person.age for control in controls])
     position = np.array([age_position(reference, age) for age in ages])
     # The oldest and the youngest set the ends of the norms, so less is needed to doubt them.
-    chances = _CHANCE / len(measures) / np.where(np.isin(ages, (ages.min(), ages.max())), 2, len(ages))
+    each_person = _CHANCE / np.where(np.isin(ages, (ages.min(), ages.max())), 2, len(ages))
     designs = {needs: _design(controls, reference, needs) for needs in {m.needs for m in measures.values()}}
     for measure in measures.values():
+        chances = each_person if measure.name == _SHOWS_AGE else each_person / len(measures)
         for index, t in _extreme(designs[measure.needs], scaled_values(controls, measure), position, chances):
             worst[index] = max(worst.get(index, (0.0, "")), (abs(t), measure.name))
     return {
