@@ -39,10 +39,11 @@ def _paragraph(norms: Norms) -> str:
         "log intracranial volume": reference.icv_ml,
         "site": len(reference.sites) > 1,
     }
+    left_out = " Each of the controls was compared with the others." if reference.digests else ""
     return f"""## Percentiles for age
         Volumes were compared with the norms *{norms.name}*, in which healthy people's log volumes are
         regressed on {listed(term for term, used in terms.items() if used)}, with a spread that changes
-        with age. Percentiles and z-scores came from Student's t distribution for a new person.
+        with age. Percentiles and z-scores came from Student's t distribution for a new person.{left_out}
         The norms were fitted on {norms.description}
 
         ## {ACKNOWLEDGEMENTS}

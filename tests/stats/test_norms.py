@@ -218,16 +218,16 @@ def aged(control, age):
     return replace(control, person=replace(control.person, age=age))
 
 
-@pytest.mark.parametrize("count", [20, 80])
-def test_absurd_volumes_and_mistyped_ages_are_found_and_do_not_hide_each_other(count):
+@pytest.mark.parametrize(("count", "typed"), [(20, 88), (80, 72)])
+def test_absurd_volumes_and_mistyped_ages_are_found_and_do_not_hide_each_other(count, typed):
+    """An age of 88 is far from all others. At 72 only the volumes show it, which takes more people."""
     people = invent(count, ages=(20, 70))
     assert not outlying_controls(people, MEASURES)
     absurd = [replace(c, result=scaled(c.result, 3, "Left Hippocampus")) for c in people[:2]]
     found = outlying_controls([*absurd, *people[2:]], MEASURES)
     assert found.keys() == {0, 1} and "hippocamp" in found[0]
     (young,) = invent(1, ages=(24, 24))
-    for age in (72, 88):
-        assert outlying_controls([aged(young, age), *people], MEASURES).keys() == {0}
+    assert outlying_controls([aged(young, typed), *people], MEASURES).keys() == {0}
 
 
 def test_another_scanners_error_widens_the_centiles():
