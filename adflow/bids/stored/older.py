@@ -1,5 +1,6 @@
 """Reading what earlier releases did not record, or recorded in another way."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -8,6 +9,11 @@ from adflow.files import digest
 SHIPPED_NORMS, SHIPPED_MODEL = "ixi", "oasis1"
 """Up to 0.3.0 only their names tell these from the user's own."""
 
+_ANALYSIS_FILE = re.compile(
+    r"group_vbm-(?P<maps>[0-9A-Za-z]+)(\.html|\.json|_clusters\.(tsv|json)|_methods\.(md|bib)"
+    r"|_contrast-\d+_((z|p|thresholded)\.nii\.gz|figure\.(png|pdf)))"
+    r"|group_regions-(?P<tables>[0-9A-Za-z]+)(_sites|_harmonized)?\.(tsv|json)"
+)
 _MODEL_FIELDS = ("Classes", "Threshold", "TrainedOn", "People", "Performance")
 _SKULL_STRIP = ("auto", "force", "skip")
 
@@ -15,6 +21,12 @@ _SKULL_STRIP = ("auto", "force", "skip")
 def method_revision(version: str) -> int:
     """Of a release that did not record one: 0 for 0.1.0, and 1 for 0.2.0."""
     return 0 if version.startswith("0.1.") else 1
+
+
+def analysis_of(file_name: str) -> str | None:
+    """Up to 0.3.0 an analysis kept no list of its files, so they are known by their exact names."""
+    found = _ANALYSIS_FILE.fullmatch(file_name)
+    return found and (found["maps"] or found["tables"])
 
 
 def source_name(source_datasets: Iterable[Mapping[str, Any]]) -> Any:

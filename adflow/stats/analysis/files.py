@@ -2,7 +2,6 @@
 
 import filecmp
 import itertools
-import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,15 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from adflow.bids.stored import older
 from adflow.errors import DatasetError
 from adflow.files import atomic, read_json, write_json
-
-_UNRECORDED = re.compile(
-    r"group_vbm-(?P<maps>[0-9A-Za-z]+)(\.html|\.json|_clusters\.(tsv|json)|_methods\.(md|bib)"
-    r"|_contrast-\d+_((z|p|thresholded)\.nii\.gz|figure\.(png|pdf)))"
-    r"|group_regions-(?P<tables>[0-9A-Za-z]+)(_sites|_harmonized)?\.(tsv|json)"
-)
-"""Every name that an analysis of 0.3.0 or earlier could give a file. It kept no list of them."""
 
 
 @dataclass(frozen=True)
@@ -91,7 +84,7 @@ class AnalysisFiles:
         found = self.folder.glob(f"group_*-{self.name}*")
         if recorded:
             return self._in_order([file for file in found if file.name in recorded])
-        return self._in_order([file for file in found if _analysis_of(file) == self.name])
+        return self._in_order([file for file in found if older.analysis_of(file.name) == self.name])
 
     def _in_order(self, files: list[Path]) -> list[Path]:
         """The description first, as it lists the others, and the page last."""
@@ -131,11 +124,6 @@ class AnalysisFiles:
                 shutil.copy2(file, partial)
         self.remove()
         return place
-
-
-def _analysis_of(file: Path) -> str | None:
-    found = _UNRECORDED.fullmatch(file.name)
-    return found and (found["maps"] or found["tables"])
 
 
 def _differs(file: Path, other: Path) -> bool:
