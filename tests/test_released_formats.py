@@ -40,11 +40,12 @@ from tests.stats.healthy import Folder, invent
 
 assert __version__ == "0.3.0"
 study, people = Folder(Path("study").resolve()), invent(24, ages=(60, 85), voxel_mm=2)
+study.add_people(people)
+assert model.main(["norms", "study/out", "ours.json", "--labels", "study/bids"]) == 0
 study.add_people(people, diagnosis=["CN", "CN", "AD", "AD"] * 6)
 for control in people:
     study.add_grey_matter(control.result.scan)
 assert adflow_here(study.bids, study.out, "group", "--label-column", "diagnosis").returncode == 0
-assert model.main(["norms", "study/out", "ours.json", "--labels", "study/bids"]) == 0
 assert model.main(["train", "clinic", "model", "--recipe", "clinic/recipe.toml"]) == 0
 assert model.main(["predict", "clinic", "predicted.tsv", "--model", "model"]) == 0
 options = ["--labels", "ages.tsv", "--norms", "ours.json", "--model", "oasis1", "model"]
