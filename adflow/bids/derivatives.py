@@ -25,14 +25,12 @@ scan. The methods and their references are in logs/CITATION.md.
 Predictions are for research. They are not a diagnosis.
 """
 _SHARING = """\
-What this folder shows of each person: their sex, their age in whole years (89 at most), the time
-between their scans, and how their volumes compare with norms (*_norms.tsv). It holds no face,
+What this folder shows of each person: the time between their scans and, if it has z-scores
+(*_norms.tsv) or predictions, their sex and their age in whole years (89 at most). It holds no face,
 diagnosis, test score, exact age or scan date.
 
-Someone who has both a statistical analysis and everybody's volumes or maps can work out the labels
-that it tested. So do not share group_vbm-* and group_regions-* together with this folder
-(--analysis-dir writes them elsewhere). The same holds for z-scores from norms of the study's own
-controls, and for predictions of a model that was trained on these people.
+Statistical analyses, z-scores from norms of the study's own controls, and predictions of a model that
+was trained on these people can give away diagnoses. adflow keeps them in a separate, private folder.
 """
 
 

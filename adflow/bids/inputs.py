@@ -92,20 +92,20 @@ def raw_source(bids_dir: Path, scan: Scan) -> Path | None:
     return next((f.relative_to(bids_dir) for f in files if f.is_symlink() or f.exists()), None)
 
 
-def is_same_input(bids_dir: Path, source: Path, out_dir: Path, made: Provenance) -> bool | None:
+def is_same_input(bids_dir: Path, source: Path, out_dir: Path, stored: Provenance) -> bool | None:
     """Whether the raw file is the one that the scan's images were made from. None if it cannot be read."""
     scan = scan_of(source)
     try:
         raw = RawFile(bids_dir, source, out_dir)
-        if scan.name in made.inputs:
-            return raw.digest(CONTENT) == made.inputs[scan.name]
+        if scan.name in stored.inputs:
+            return raw.digest(CONTENT) == stored.inputs[scan.name]
         published = published_scanner(out_dir, scan).items()
         scanner = {SCANNER_COLUMNS[column]: value for column, value in published if value is not None}
         description = read_description(out_dir)
         engine = description.engine if description else None
         scanners = (scanner, scanner_metadata(bids_dir, source))
         tried = (raw.digest(CONTENT, *parts) for parts in older.fingerprint_parts(scanners, engine))
-        return made.fingerprint in tried
+        return stored.fingerprint in tried
     except (OSError, ScanError):
         return None
 

@@ -40,7 +40,7 @@ def publish(
     unit: Unit,
     stage: str,
     files: Iterable[Path],
-    made: Provenance,
+    provenance: Provenance,
     sources: Sequence[Path],
     fields: Mapping[str, Mapping[str, Any]] | None = None,
     meanings: Mapping[str, str] | None = None,
@@ -60,9 +60,10 @@ def publish(
             fields[suffix] = read_json(file)
     tables = (file for file in by_suffix.values() if file.suffix == ".tsv")
     columns = {names.sidecar(file.name): describe_columns(file, meanings) for file in tables}
-    made = replace(made, files=sorted(suffix for suffix in by_suffix if "*" in product_of(suffix).suffix))
+    freely_named = sorted(suffix for suffix in by_suffix if "*" in product_of(suffix).suffix)
+    provenance = replace(provenance, files=freely_named)
     if names.BRAIN_MASK in by_suffix and not withheld:
-        made = replace(made, mask_digest=file_digest(by_suffix[names.BRAIN_MASK])[:24])
+        provenance = replace(provenance, mask_digest=file_digest(by_suffix[names.BRAIN_MASK])[:24])
     tidy(out_dir, unit)
     with ExitStack() as renames:  # in reverse order
 
@@ -74,24 +75,24 @@ def publish(
             if product.shows_no_anatomy or not withheld:
                 shutil.copyfile(by_suffix[suffix], hidden(suffix))
                 if product.description or product.ends_stage:
-                    content = sidecar(suffix, sources, made) | dict(fields.get(suffix, {}))
+                    content = sidecar(suffix, sources, provenance) | dict(fields.get(suffix, {}))
                     write_json(hidden(beside), content | columns.get(beside, {}))
                 elif withheld and beside in columns:  # It usually shares the sidecar of an image.
                     write_json(hidden(beside), columns[beside])
         if stage == IMAGES and isinstance(unit, Scan):
-            _clear_for_images(out_dir, unit, made)
+            _clear_for_images(out_dir, unit, provenance)
         else:
             retract(out_dir, unit, stage)
     return unit.path(out_dir, table)
 
 
-def sidecar(suffix: str, sources: Sequence[Path], made: Provenance) -> dict[str, Any]:
+def sidecar(suffix: str, sources: Sequence[Path], provenance: Provenance) -> dict[str, Any]:
     product, raw = product_of(suffix), [f"bids:raw:{source.as_posix()}" for source in sources]
     content = {"Description": product.description, **product.sidecar, "Sources": raw}
     if suffix.endswith(".nii.gz"):
         space = names.space_of(suffix)
         content |= template_reference(space) if space else {"SpatialReference": raw[0]}
-    return content | made.as_sidecar() if product.ends_stage else content
+    return content | provenance.as_sidecar() if product.ends_stage else content
 
 
 def tidy(out_dir: Path, unit: Unit) -> None:
@@ -143,19 +144,19 @@ def remove_atlases(out_dir: Path, scan: Scan) -> None:
             scan.path(out_dir, f"desc-{name}_dseg.{extension}").unlink(missing_ok=True)
 
 
-def is_complete(out_dir: Path, unit: Unit, stage: str, made: Provenance, space: str) -> bool:
+def is_complete(out_dir: Path, unit: Unit, stage: str, provenance: Provenance, space: str) -> bool:
     """Whether nothing that the stage published has been deleted or cut short."""
     try:
         withheld = _is_withheld(unit, stage, unit.path(out_dir, names.QC))
         present = {file.name for file in (out_dir / unit.folder).iterdir()}
         for product in PRODUCTS:
-            is_due = product.stage == stage and product.since <= made.revision and not product.optional
+            is_due = product.stage == stage and product.since <= provenance.revision and not product.optional
             if is_due and (product.shows_no_anatomy or not withheld):
                 suffix = product.in_space(space)
                 has_sidecar = f"{unit.name}_{names.sidecar(suffix)}" in present or not product.description
                 if not (has_sidecar and is_whole(unit.path(out_dir, suffix))):
                     return False
-        return all(is_whole(unit.path(out_dir, suffix)) for suffix in made.files)
+        return all(is_whole(unit.path(out_dir, suffix)) for suffix in provenance.files)
     except (OSError, ValueError, LookupError, csv.Error):
         return False
 

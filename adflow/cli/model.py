@@ -110,6 +110,7 @@ def _predict(arguments: Namespace) -> str:
         device=arguments.device,
         saliency=arguments.saliency,
         network_code=arguments.network_code,
+        private_dir=arguments.private_dir,
     )
     return f"{summarise(rows)} Written to {write_tsv(arguments.out_tsv, rows)}."
 

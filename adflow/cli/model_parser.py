@@ -91,6 +91,13 @@ def _predict(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="also map which voxels drove each prediction; the maps are written into DERIVATIVES",
     )
+    add_option(
+        parser,
+        "private-dir",
+        type=Path,
+        metavar="DIR",
+        help="where the maps go if the model was trained on these people (default: DERIVATIVES.private)",
+    )
 
 
 def _evaluate(parser: argparse.ArgumentParser) -> None:

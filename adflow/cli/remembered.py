@@ -30,8 +30,8 @@ class Option:
     """From what the user typed."""
     describe: Callable[[Path, Settings], Used]
     """Raises :class:`AdflowError` if the file cannot be used."""
-    results: str
-    """What cannot be made without it."""
+    if_missing: str
+    """What a run does without the file."""
     default: Sequence[str] = ()
 
 
@@ -60,13 +60,32 @@ def _model(folder: Path, settings: Settings) -> Used:
     return Used(name, models.fingerprint(folder), is_private=is_own)
 
 
+def _absolute(typed: str) -> Path:
+    """A link keeps its own name, and its place beside an atlas's table."""
+    return Path(typed).absolute()
+
+
 OPTIONS = {
-    "labels": Option(lambda typed: Path(typed).absolute(), _by_name, "z-scores, predictions and change"),
-    "masks": Option(lambda typed: Path(typed).resolve(), _by_name, "results with edited masks"),
-    "norms": Option(norms.resolve_norms, _norms, "z-scores", [norms.BUNDLED]),
-    "atlas": Option(lambda typed: Path(typed).absolute(), _atlas, "volumes"),
-    "model": Option(models.resolve_model, _model, "predictions", [models.BUNDLED]),
+    "labels": Option(
+        _absolute, _by_name, "Z-scores, predictions and change are kept, but no new ones are made"
+    ),
+    "masks": Option(lambda typed: Path(typed).resolve(), _by_name, "Scans keep the masks that they have"),
+    "norms": Option(
+        norms.resolve_norms, _norms, "Its z-scores are kept, but no new ones are made", [norms.BUNDLED]
+    ),
+    "atlas": Option(_absolute, _atlas, "Its volumes are kept, but no new ones are made"),
+    "model": Option(
+        models.resolve_model, _model, "Its predictions are kept, but no new ones are made", [models.BUNDLED]
+    ),
 }
+
+
+def _default(option: str) -> list[Used]:
+    return [Used(name, is_shipped=True) for name in OPTIONS[option].default]
+
+
+def _are_same(first: Sequence[Used], second: Sequence[Used]) -> bool:
+    return {(used.name, used.digest) for used in first} == {(used.name, used.digest) for used in second}
 
 
 @dataclass
@@ -106,8 +125,8 @@ class _Recall:
             if cause := self._why_not_at_hand(option, used, file):
                 self.missing.add(option)
                 self.notices.append(
-                    f"OUT_DIR was made with --{option} '{used.name}', {cause}. The stored {kind.results} "
-                    f"stay, but none are made. Name it again, or give --{option} {NONE}."
+                    f"OUT_DIR was made with {used.as_option(option)}, {cause}. {kind.if_missing}. "
+                    f"Name it again with --{option}."
                 )
             elif file:
                 files.append(file)
@@ -143,6 +162,7 @@ def for_participants(settings: Settings, typed: Typed) -> tuple[Settings, Choice
         atlases=tuple(files["atlas"]),
         models=tuple(files["model"]),
         missing=frozenset(recall.missing),
+        reused=frozenset(recall.record.keys() - typed.keys()),
         dropped=frozenset(option for option, used in recall.named.items() if not used),
     )
     return settings, _finish(recall, earlier)
@@ -172,8 +192,8 @@ def _without_effect(settings: Settings, record: Record, typed: Typed) -> Iterato
         kind, named = OPTIONS[option], None
         with suppress(AdflowError):  # It is not needed here, so it need not be at hand.
             named = [kind.describe(kind.find(value), settings) for value in typed[option] if value != NONE]
-        before = record.get(option, [Used(name, is_shipped=True) for name in kind.default])
-        if named is None or {used.key(option) for used in named} != {used.key(option) for used in before}:
+        before = record.get(option, _default(option))
+        if named is None or not _are_same(named, before):
             yield (
                 f"--{option} {' '.join(typed[option])} had no effect: it differs from what OUT_DIR was made "
                 f"with ({', '.join(used.name for used in before) or NONE}). Give it to the participant level."
@@ -184,8 +204,9 @@ def _begin(settings: Settings) -> tuple[_Recall, Record | None]:
     """Returns also the record that an earlier release's results imply, or None if the folder has its own."""
     record, inferred = read_record(settings.out_dir), None
     if record is None:
-        has_results = read_description(settings.out_dir) is not None
-        record = inferred = infer_record(settings.out_dir, partial(_has_age, settings)) if has_results else {}
+        record = inferred = {}
+        if read_description(settings.out_dir):
+            record = inferred = infer_record(settings.out_dir, settings.private, partial(_has_age, settings))
     return _Recall(settings, record, read_paths(settings.private)), inferred
 
 
@@ -202,8 +223,7 @@ def _finish(recall: _Recall, inferred: Record | None) -> Choices:
     if selection.participants or selection.sessions:
         changes = {option: used for option, used in changes.items() if _is_new(option, used, inferred)}
         for option, used in recall.named.items():
-            default = [Used(name, is_shipped=True) for name in OPTIONS[option].default]
-            if option not in changes and used != recall.record.get(option, default):
+            if option not in changes and not _are_same(used, recall.record.get(option, _default(option))):
                 recall.notices.append(f"--{option} is not remembered, as this run is on selected scans only.")
     for notice in recall.notices:
         print(notice)

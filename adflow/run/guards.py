@@ -45,9 +45,9 @@ def check_same_dataset(settings: Settings, selected: Iterable[str]) -> None:
     # Both folders are listed in step, so the smaller one sets the cost.
     pairs = itertools.islice(zip(people_in(out_dir), people_in(bids_dir), strict=False), _MOST_SEARCHED)
     in_both = itertools.chain.from_iterable(pairs)
-    for scan, made in _stored(out_dir, itertools.chain(selected, in_both)):
+    for scan, stored in _stored(out_dir, itertools.chain(selected, in_both)):
         source = raw_source(bids_dir, scan)
-        same = is_same_input(bids_dir, source, out_dir, made) if source else None
+        same = is_same_input(bids_dir, source, out_dir, stored) if source else None
         if same:
             return
         if same is not None:
@@ -67,8 +67,9 @@ def check_same_method(settings: Settings, listing: Iterable[Found]) -> Iterable[
     redoes_all = settings.overwrite and replace(settings.selection, shard=(1, 1)).is_everything
     if redoes_all or (other := other_method(settings)) is None:
         return listing
-    scan, made = other
-    if (is_older := made.revision < IMAGES_REVISION) and settings.upgrade:
+    scan, stored = other
+    is_older = stored.revision < IMAGES_REVISION
+    if is_older and settings.upgrade:
         return listing
     listing = list(listing)
     if source := next((f for found in listing for f in found.files if _needs_images(settings, f)), None):
@@ -76,8 +77,8 @@ def check_same_method(settings: Settings, listing: Iterable[Found]) -> Iterable[
         raise DatasetError(
             f"{source.name} would be processed by method revision {IMAGES_REVISION}, but OUT_DIR holds "
             f"results of {'an older' if is_older else 'a newer'} method, which are not comparable: "
-            f"{scan.name} was made by adflow {made.version} (revision {made.revision}). {remedy}, or use a "
-            "new folder."
+            f"{scan.name} was made by adflow {stored.version} (revision {stored.revision}). {remedy}, or "
+            "use a new folder."
         )
     return listing
 
@@ -88,13 +89,13 @@ def other_method(settings: Settings) -> tuple[Scan, Provenance] | None:
     if description is None or description.revision == IMAGES_REVISION:
         return None
     leftover, upgraded = None, False
-    for scan, made in _stored(settings.out_dir, people_in(settings.out_dir)):
-        if made.revision == IMAGES_REVISION:
+    for scan, stored in _stored(settings.out_dir, people_in(settings.out_dir)):
+        if stored.revision == IMAGES_REVISION:
             upgraded = True
         elif raw_source(settings.bids_dir, scan) and not error_note(settings.out_dir, scan).exists():
-            return scan, made
+            return scan, stored
         else:
-            leftover = scan, made
+            leftover = scan, stored
     # --upgrade cannot redo a scan whose input is gone. So after an upgrade, such a scan is ignored.
     return None if upgraded else leftover
 
@@ -120,5 +121,5 @@ def _needs_images(settings: Settings, source: Path) -> bool:
 def _stored(out_dir: Path, people: Iterable[str]) -> Iterator[tuple[Scan, Provenance]]:
     for person in people:
         for scan in scans_with(out_dir, QC, person):
-            if made := read_provenance(out_dir, scan):
-                yield scan, made
+            if stored := read_provenance(out_dir, scan):
+                yield scan, stored

@@ -81,7 +81,8 @@ def _process(runner: Runner, task: _Task, wait: Callable[[], None]) -> Outcome:
     """Process a scan. After a person's last scan come their stages and report, whose errors it gets too."""
     found = task.found
     outcome = runner.scan(task.source, found.refused.get(str(task.source)), wait)
-    if next(task.ended) == len(found.files) + len(found.refused) and (cause := runner.person(found)):
+    is_persons_last = next(task.ended) == len(found.files) + len(found.refused)
+    if is_persons_last and (cause := runner.person(found)):
         runner.progress.say(f"{outcome.name}: {cause}")
         return replace(outcome, error="; ".join(filter(None, [outcome.error, cause])))
     return outcome

@@ -97,30 +97,32 @@ class Runner:
         return "; ".join(causes) or None
 
     def _update_scan(self, source: Path, token: str) -> float | None:
-        """The seconds that the scan's job took, if it needed one."""
+        """The seconds that the scan's job took, if it needed one.
+
+        A scan's error note hides its results. So it is written only if the stored images cannot be trusted.
+        """
         out_dir, scan = self.settings.out_dir, scan_of(source)
-        note, job = error_note(out_dir, scan), None
+        note, has_current_images = error_note(out_dir, scan), False
         try:
             job = plan_scan(self.settings, source)
-            if scan.path(out_dir, QC).exists() and not self._has_images(job):
-                self.progress.say(f"{scan.name} is processed again: {_CHANGED}.")
-                write_text(note, f"{_CHANGED}, and it has not been processed since\n")
-            elif IMAGES not in (job.due or ()):  # Otherwise the note goes when the new images are published.
+            new_images, stored = (job.due or {}).get(IMAGES), read_provenance(out_dir, scan)
+            has_current_images = new_images is None or (
+                stored is not None and stored.fingerprint == new_images.fingerprint
+            )
+            if new_images is None:
                 note.unlink(missing_ok=True)
-            if IMAGES in (job.due or ()):
+            else:  # The note goes when they are published.
                 remember_own_mask(out_dir, scan)
+                if scan.path(out_dir, QC).exists() and not has_current_images:
+                    self.progress.say(f"{scan.name} is processed again: {_CHANGED}.")
+                    write_text(note, f"{_CHANGED}, and it has not been processed since\n")
             return self._run(job, token) if job.due else None
         except (AdflowError, OSError) as error:
-            # The note hides the scan's results, so it is not for a fault of a model or a table.
-            if not (job and self._has_images(job)) and not isinstance(error, DatasetError):
+            is_a_tables_fault = isinstance(error, DatasetError)
+            if not has_current_images and not is_a_tables_fault:
                 with suppress(OSError):
                     write_text(note, shareable(f"{error}\n"))
             raise
-
-    def _has_images(self, job: Job) -> bool:
-        """Whether the stored images were made from the job's input and settings."""
-        stored, wanted = read_provenance(self.settings.out_dir, job.unit), (job.due or {}).get(IMAGES)
-        return wanted is None or (stored is not None and stored.fingerprint == wanted.fingerprint)
 
     def _update_person(self, person: Person, report: Report, token: str) -> str | None:
         try:
@@ -161,9 +163,9 @@ class Runner:
     def _work_folder(self, job: Job | PersonJob, token: str) -> AbstractContextManager[Path]:
         if not self.settings.keep_work:
             return work_folder(self.settings.work_dir, token)
-        images = (job.due or {}).get(IMAGES)
-        # Nipype knows an input only by its size and date, so other content gets another folder.
-        name = images.identity if images else "later" if isinstance(job, Job) else "person"
+        name = "later" if isinstance(job, Job) else "person"
+        if images := (job.due or {}).get(IMAGES):
+            name = images.identity  # Nipype knows an input only by its size and date.
         folder = kept_work_folder(self.settings.work_dir, self.settings.out_dir) / job.unit.name / name
         folder.mkdir(parents=True, exist_ok=True)
         return nullcontext(folder)

@@ -40,7 +40,7 @@ def _check_masks(settings: Settings, folder: Path) -> None:
     images, used = sorted(folder.rglob("[!.]*.nii*")), set[Path]()
     for scan in {Scan(file.name.partition("_desc-brain_mask")[0]) for file in images}:
         used.update(mask_files(folder, scan) if raw_source(settings.bids_dir, scan) else ())
-    if not used:
+    if not used and "masks" not in settings.reused:
         raise DatasetError(
             f"'{folder.name}' holds no mask that is named after a scan, as <scan>_{BRAIN_MASK}."
         )

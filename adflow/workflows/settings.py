@@ -47,8 +47,10 @@ class Settings:
     analysis: Analysis = field(default_factory=Analysis)
     private_dir: Path | None = None
     """As it was named. :attr:`private` has the default."""
+    reused: frozenset[str] = frozenset()
+    """The options, such as ``labels``, that were left out and that the folder remembers."""
     missing: frozenset[str] = frozenset()
-    """The options, such as ``labels``, for which the folder remembers a file that is not at hand."""
+    """Those of them that have a file which is not at hand."""
     dropped: frozenset[str] = frozenset()
     """The options that were given as ``none``, so that their earlier results go."""
 

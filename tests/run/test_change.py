@@ -27,6 +27,7 @@ from adflow.run import participant, runner
 from adflow.run.group import run_group
 from adflow.stats.norms.file import BUNDLED, resolve_norms
 from adflow.study.ratings import read_result
+from adflow.workflows import stages
 from adflow.workflows.settings import Settings
 from tests import planted
 from tests.cluster_node import snapshot
@@ -141,6 +142,34 @@ def test_a_rerun_redoes_nothing_and_the_group_has_rates(settings):
     assert (rate["scans"], float(rate["percent_per_year"])) == ("2", pytest.approx(expected, abs=0.01))
     section = (settings.out_dir / "group.html").read_text().split('id="rates"')[1].split("</section>")[0]
     assert f"{expected:+.2f}".replace("-", "−") in section and "field strength changed" in section
+
+
+def test_no_message_is_hashed_and_the_fingerprint_of_030_still_counts(settings, monkeypatch):
+    read_times = stages.read_times
+    monkeypatch.setattr(stages, "read_times", lambda *given: replace(read_times(*given), advice="Reworded."))
+    run(settings)
+    sidecar = PERSON.path(settings.out_dir, names.sidecar(names.CHANGE))
+    write_json(sidecar, read_json(sidecar) | {"Fingerprint": "of sentences", "MadeFrom": ""})
+    run(settings)
+    assert measured(settings) == 0
+    write_dates(settings.bids_dir, DATES | {"ses-after": "2013-03-04"})
+    run(settings)
+    assert measured(settings) == 1
+
+
+def test_without_its_labels_a_folder_keeps_the_annual_change(settings, tmp_path):
+    bids, out = settings.bids_dir, settings.out_dir
+    PERSON.path(bids, "sessions.tsv").unlink()
+    visits = [
+        {"participant_id": PERSON.name, "session_id": name, "acq_time": day} for name, day in DATES.items()
+    ]
+    labels = write_tsv(tmp_path / "visits.tsv", visits)
+    assert adflow_here(bids, out, "participant", "--labels", labels).returncode == 0
+    before = snapshot(out)
+    assert "Reusing --labels" in adflow_here(bids, out, "participant").stdout
+    labels.unlink()
+    assert "Name it again with --labels" in adflow_here(bids, out, "participant").stdout
+    assert ANNUAL in person_files(settings) and snapshot(out) == before
 
 
 def test_an_unknown_order_gives_no_sign_until_a_table_settles_it(settings, tmp_path, capsys):

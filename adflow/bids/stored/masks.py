@@ -36,30 +36,38 @@ def edited_mask(masks_dir: Path | None, bids_dir: Path, source: Path, out_dir: P
     error unless ``masks_dir`` has a copy, because processing the scan would overwrite it.
     """
     scan = scan_of(source)
-    made, published = read_provenance(out_dir, scan), scan.path(out_dir, BRAIN_MASK)
-    present = _digest(published) if made and is_whole(published) else None
-    own = (made and made.mask_digest) or present
-    files = mask_files(masks_dir, scan) if masks_dir else []
-    if len(files) > 1:
-        raise ScanError("the folder of edited masks holds two for this scan; keep one")
-    given, wanted = (files[0], _digest(files[0])) if files else (None, None)
-    if present and present not in (own, wanted):
+    stored, published = read_provenance(out_dir, scan), scan.path(out_dir, BRAIN_MASK)
+    given = _given_mask(masks_dir, scan)
+    given_digest = given.digest if given else None
+    digest_on_disk = _digest(published) if stored and is_whole(published) else None
+    digest_as_published = (stored and stored.mask_digest) or digest_on_disk
+    if digest_on_disk and digest_on_disk not in (digest_as_published, given_digest):
         raise ScanError(
             f"{published.name} was edited in the output folder; move it to a folder of its own, and name "
             "that with --masks"
         )
-    if wanted and wanted in (_own_mask(made), *_earlier_masks(out_dir, scan)):
+    if given and given.digest in (_own_mask(stored), *_earlier_masks(out_dir, scan)):
         return None
-    used = made.settings.get(EDITED_MASK) if made else None
-    if given and wanted and wanted not in (own, used):
-        return EditedMask(wanted, given)
-    if made and used and is_same_input(bids_dir, source, out_dir, made):
-        return EditedMask(used, given or (published if present else None))
-    if used and given:
+    last_edit = stored.settings.get(EDITED_MASK) if stored else None
+    if given and given.digest not in (digest_as_published, last_edit):
+        return given
+    if not (stored and last_edit):
+        return None
+    if is_same_input(bids_dir, source, out_dir, stored):
+        copy = published if digest_on_disk else None
+        return EditedMask(last_edit, given.file if given else copy)
+    if given and given.file:
         raise ScanError(
-            f"its T1w was replaced after {given.name} was edited; remove that mask from the --masks folder"
+            f"its T1w was replaced after {given.file.name} was edited; remove it from the --masks folder"
         )
     return None
+
+
+def _given_mask(masks_dir: Path | None, scan: Scan) -> EditedMask | None:
+    files = mask_files(masks_dir, scan) if masks_dir else []
+    if len(files) > 1:
+        raise ScanError("the folder of edited masks holds two for this scan; keep one")
+    return EditedMask(_digest(files[0]), files[0]) if files else None
 
 
 def remember_own_mask(out_dir: Path, scan: Scan) -> None:
@@ -70,8 +78,8 @@ def remember_own_mask(out_dir: Path, scan: Scan) -> None:
             print(own, file=file)
 
 
-def _own_mask(made: Provenance | None) -> str | None:
-    return made.mask_digest if made and EDITED_MASK not in made.settings else None
+def _own_mask(stored: Provenance | None) -> str | None:
+    return stored.mask_digest if stored and EDITED_MASK not in stored.settings else None
 
 
 def _earlier_masks(out_dir: Path, scan: Scan) -> list[str]:

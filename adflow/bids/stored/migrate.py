@@ -1,14 +1,14 @@
 """Bringing an output folder of an earlier release up to date."""
 
 import shutil
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
 from adflow.bids import names
-from adflow.bids.names import Scan, people_in, scans_with
+from adflow.bids.names import Person, Scan, people_in, scans_with
 from adflow.bids.predictions import (
     DIGEST,
     MADE_FROM,
@@ -26,41 +26,46 @@ from adflow.bids.stored.options import Record, Used
 from adflow.bids.tsv import MISSING
 from adflow.files import atomic
 
-UNKNOWN_TABLE = Used("a table")
+UNKNOWN_TABLE = Used("")
+"""Up to 0.3.0 the name of the labels was not recorded."""
 _PEOPLE_ASKED = 50
 
 
-def infer_record(out_dir: Path, has_age: Callable[[Scan], bool]) -> Record:
+def infer_record(out_dir: Path, private: Path, has_age: Callable[[Scan], bool]) -> Record:
     """What the results of a few people were made with. ``has_age`` asks the dataset's own tables."""
-    found: dict[str, dict[Used, None]] = {}
-
-    def add(option: str, used: Used) -> None:
-        found.setdefault(option, {})[used] = None
-
+    record: Record = {}
     for person in sorted(islice(people_in(out_dir), _PEOPLE_ASKED)):
-        change = readable_rows(names.Person(person).path(out_dir, names.CHANGE))
-        if any(row.get("times_from") == "labels" for row in change[:1]):
-            add("labels", UNKNOWN_TABLE)
+        found = list(_used_for_change(out_dir, Person(person)))
         for scan in scans_with(out_dir, names.QC, person):
-            for row in readable_rows(scan.path(out_dir, names.NORMS))[:1]:
-                is_shipped = row["norms"] == older.SHIPPED_NORMS
-                add("norms", Used(row["norms"], "" if is_shipped else row["norms_digest"], is_shipped))
-                if row["age"] != MISSING and not has_age(scan):
-                    add("labels", UNKNOWN_TABLE)
-            for row in readable_rows(scan.path(out_dir, names.PREDICTIONS)):
-                row = identified(out_dir, scan, row)
-                is_shipped = row["model"] == older.SHIPPED_MODEL
-                add("model", Used(row["model"], "" if is_shipped else row[DIGEST], is_shipped))
-                if row.get("age_adjusted") == "yes" and not has_age(scan):
-                    add("labels", UNKNOWN_TABLE)
-            for name, digest in atlas_digests(out_dir, scan).items():
-                add("atlas", Used(name, digest))
-    record = {option: list(entries) for option, entries in found.items()}
-    if (
-        "norms" in record
-    ):  # A scan has one set of z-scores. If some are from the user's norms, those are kept.
+            found += [("atlas", Used(*atlas)) for atlas in atlas_digests(out_dir, scan).items()]
+            found += [
+                pair for folder in (out_dir, private) for pair in _used_for_scores(folder, scan, has_age)
+            ]
+        for option, used in found:
+            if used not in record.setdefault(option, []):
+                record[option].append(used)
+    if "norms" in record:  # A scan has one set of z-scores. If some are from the user's norms, those count.
         record["norms"] = [min(record["norms"], key=lambda used: used.is_shipped)]
     return record
+
+
+def _used_for_change(out_dir: Path, person: Person) -> Iterator[tuple[str, Used]]:
+    rows = readable_rows(person.path(out_dir, names.CHANGE))
+    if rows and rows[0].get("times_from") == "labels":
+        yield "labels", UNKNOWN_TABLE
+
+
+def _used_for_scores(folder: Path, scan: Scan, has_age: Callable[[Scan], bool]) -> Iterator[tuple[str, Used]]:
+    had_age = False
+    for row in readable_rows(scan.path(folder, names.NORMS))[:1]:
+        is_shipped, had_age = row["norms"] == older.SHIPPED_NORMS, row["age"] != MISSING
+        yield "norms", Used(row["norms"], "" if is_shipped else row["norms_digest"], is_shipped)
+    for stored in readable_rows(scan.path(folder, names.PREDICTIONS)):
+        row = identified(folder, scan, stored)
+        is_shipped, had_age = row["model"] == older.SHIPPED_MODEL, had_age or row.get("age_adjusted") == "yes"
+        yield "model", Used(row["model"], "" if is_shipped else row[DIGEST], is_shipped)
+    if had_age and not has_age(scan):
+        yield "labels", UNKNOWN_TABLE
 
 
 @dataclass(frozen=True)

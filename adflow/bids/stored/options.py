@@ -33,6 +33,9 @@ class Used:
     def key(self, option: str) -> str:
         return f"{option} {self.name} {self.digest}".strip()
 
+    def as_option(self, option: str) -> str:
+        return f"--{option} '{self.name}'" if self.name else f"a file for --{option}"
+
 
 Record = dict[str, list[Used]]
 """By an option's name. An empty list stands for ``none``, and an absent option for its default."""
@@ -89,7 +92,7 @@ def remembered_labels(out_dir: Path) -> Path | None:
         if path and path.exists():
             log.info("Reusing --labels '%s', as in an earlier run.", path)
             return path
-        log.warning("These results were made with --labels '%s', which is not at hand.", used.name)
+        log.warning("These results were made with %s, which is not at hand.", used.as_option("labels"))
     return None
 
 
