@@ -59,26 +59,20 @@ class Report:
         return [scan for scan in stored if not raw_source(self.settings.bids_dir, scan)]
 
     def is_current(self) -> bool:
-        return all(self._is_current(page, results) for page, results in self._pages().items())
+        pages = self._pages().items()
+        return all(
+            self.fingerprint(results).encode() in _head(page) and is_whole(page) for page, results in pages
+        )
 
     def write(self) -> None:
-        """Write the pages that are not current."""
         from adflow.reports.participant import write_participant_page
 
-        settings, report = self.settings, replace(self, known={})  # Another job may have changed a result.
+        out_dir, bids_dir = self.settings.out_dir, self.settings.bids_dir
+        report = replace(self, known={})  # Another job may have changed a result.
         for page, results in report._pages().items():
-            if not report._is_current(page, results):
-                # Taken first: if another job changes a result meanwhile, the page counts as out of date.
-                fingerprint, advice = report.fingerprint(results), report._shown[1]
-                write_participant_page(
-                    page,
-                    settings.out_dir,
-                    settings.bids_dir,
-                    results,
-                    report.leftovers(),
-                    fingerprint,
-                    advice,
-                )
+            # Taken first: if another job changes a result meanwhile, the page counts as out of date.
+            fingerprint, advice = report.fingerprint(results), report._shown[1]
+            write_participant_page(page, out_dir, bids_dir, results, report.leftovers(), fingerprint, advice)
 
     def tidy(self, token: str = "") -> None:
         """Remove what a killed :meth:`write` left. This lists the whole output folder."""
@@ -96,9 +90,6 @@ class Report:
         contents = [(file.name, file.read_bytes()) for file in files if file.exists()]
         verdicts = [(r.scan.name, r.verdict, r.reasons, r.rating_notice) for r in results]
         return digest((__version__, contents, verdicts, self._shown[1], self.leftovers()))
-
-    def _is_current(self, page: Path, results: Sequence[Result]) -> bool:
-        return self.fingerprint(results).encode() in _head(page) and is_whole(page)
 
     def _pages(self) -> dict[Path, list[Result]]:
         """The results that each page shows."""
