@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from adflow.anatomy.regions import label_regions
 from adflow.bids import names
 from adflow.bids.names import TISSUES
 from adflow.bids.products import product_of
+from adflow.bids.results import THICKNESS
 from adflow.bids.tsv import write_tsv
 from adflow.captions import Caption
-from adflow.imaging import itk
+from adflow.imaging import itk, template
 from adflow.imaging.grid import MNI_GRID, MTL_GRID, Grid
 from adflow.imaging.image import Image, save_image
 from adflow.imaging.resample import resample
@@ -56,11 +56,28 @@ def mtl_slices_and_affine(corrected: Image, rigid: np.ndarray, warp: Warp, folde
     return save_images(images, folder)
 
 
-@Caption("Parcellation", "CerebrA atlas", "regional volumes")
-def regional_volumes(head: Grid, corrected: Image, tissues: Image, warp: Warp, folder: Path) -> list[Path]:
-    labels, volumes = label_regions(corrected, tissues, warp)
-    table = write_tsv(folder / names.REGION_VOLUMES, volumes)
-    return [*save_images({names.REGIONS: labels}, folder, head), table]
+@Caption("Regional measures", "", "volumes and cortical thickness")
+def regional_measures(
+    head: Grid,
+    regions: Image,
+    volumes_ml: np.ndarray,
+    thickness: Image,
+    thickness_mm: np.ndarray,
+    folder: Path,
+) -> list[Path]:
+    rows = [
+        {
+            "index": index,
+            "name": name,
+            "volume_ml": round(float(volumes_ml[index]), 4),
+            THICKNESS: None if np.isnan(thickness_mm[index]) else round(float(thickness_mm[index]), 4),
+        }
+        for index, name in template.region_names().items()
+    ]
+    images = {names.REGIONS: regions.with_data(regions.data.astype(np.uint8))}
+    if thickness.data.any():
+        images[names.THICKNESS_MAP] = thickness
+    return [*save_images(images, folder, head), write_tsv(folder / names.REGION_VOLUMES, rows)]
 
 
 def mtl_slices(corrected: Image, rigid: np.ndarray, device: str = "cpu") -> Image:

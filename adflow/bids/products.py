@@ -24,7 +24,7 @@ _TEMPLATE_URL = "https://www.bic.mni.mcgill.ca/ServicesAtlases/ICBM152NLin2009"
 _TISSUE_NAMES = dict(zip(TISSUES, ("grey matter", "white matter", "cerebrospinal fluid"), strict=True))
 _NATIVE, _TEMPLATE, _LINEAR, _REGIONS = (
     f"adflow.anatomy.maps:{function}"
-    for function in ("native_maps", "template_maps", "mtl_slices_and_affine", "regional_volumes")
+    for function in ("native_maps", "template_maps", "mtl_slices_and_affine", "regional_measures")
 )
 
 
@@ -148,6 +148,15 @@ PRODUCTS = (
         "CerebrA regions, refined with the tissue maps and a network. The table gives their volumes.",
         _REGIONS,
         port="regions",
+    ),
+    Product(
+        names.THICKNESS_MAP,
+        "The thickness of the cortex around each of its voxels, and 0 elsewhere.",
+        _REGIONS,
+        sidecar={"Units": "mm"},
+        stored_as="uint8",
+        in_bids=False,
+        optional=True,
     ),
     Product(names.REGION_VOLUMES, made_by=_REGIONS, port="volumes", shows_no_anatomy=True),
     Product(names.RIM_SLICES, made_by="adflow.reports.scan.rim:rim_picture", in_bids=False, optional=True),

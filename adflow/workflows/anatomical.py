@@ -13,8 +13,11 @@ from adflow.anatomy.edited_mask import brain_mask
 from adflow.anatomy.lesions import correct_tissues
 from adflow.anatomy.mask import extract_brain
 from adflow.anatomy.pose import find_pose
+from adflow.anatomy.regions import label_regions, outline_hippocampi, place_atlas
+from adflow.anatomy.thickness.measure import measure_thickness
 from adflow.bids.products import PRODUCTS, product_of
 from adflow.captions import Caption
+from adflow.data.regions import COARSEST_FOR_THICKNESS_MM
 from adflow.engines.registry import ENGINES, call_with
 from adflow.interfaces.step import node
 from adflow.workflows.base import (
@@ -37,7 +40,7 @@ _EXTRACTION = {
     "force": "The brain was extracted with deepbet {} [@fisch2024].",
     "skip": "The images had been skull-stripped beforehand.",
 }
-_OUTPUTS = """
+_OUTPUTS = f"""
 ## Tissue segmentation
 Hypointense lesions, found where the warped template has only WM, were measured and counted as WM.
 Wide cavities were counted as CSF.
@@ -51,6 +54,13 @@ The CerebrA atlas [@manera2020] was warped to each scan, and each region's volum
 maps. Each hippocampus was segmented by a 3D U-Net [@ronneberger2015], guided by the atlas, that had been
 trained on manual labels from the Medical Segmentation Decathlon [@antonelli2022].
 Intracranial volume was that of the brain mask, grown to the inner table of the skull.
+
+## Cortical thickness
+The borders of the cortex were located on the bias-corrected image, along rays at right angles to the white
+surface, where the intensity lay halfway between the local intensities of the two tissues. Thickness was the
+distance from the outer border to the nearest point of the inner one, averaged over each region's surface. It
+was measured only in scans with voxels of at most {COARSEST_FOR_THICKNESS_MM:g} mm. The Alzheimer's signature
+was the mean of the entorhinal, fusiform, inferior temporal and middle temporal cortex [@jack2017].
 
 ## Medial temporal lobe slices
 Following Bae et al. [@bae2020], 30 coronal slices (y = −38 to −9 mm) were cut from the rigidly aligned brain,
@@ -132,9 +142,17 @@ def init_apply_wf(*, device: str = "auto", name: str = "apply") -> DescribedWork
     functions = dict.fromkeys(product.made_by for product in PRODUCTS if product.made_by)
     writers = [node(resolve_name(function), "files", device=device) for function in functions]
     correct = node(correct_tissues, "tissues", "lesions", name="lesions_and_cavities", device=device)
-    for step in (correct, *writers):
+    steps = [
+        correct,
+        node(place_atlas, "atlas", device=device),
+        node(outline_hippocampi, "right_hippocampus", "left_hippocampus", device=device),
+        node(label_regions, "regions", "volumes_ml"),
+        node(measure_thickness, "thickness", "thickness_mm", "borders", name="cortical_thickness"),
+        *writers,
+    ]
+    for step in steps:
         step.plugin_args = {SHARES_PROCESS: True}
-    connect_by_name(workflow, inputnode, [correct, *writers])
+    connect_by_name(workflow, inputnode, steps)
     judges = [step for step in writers if hasattr(step.inputs, "engine_tissues")]
     workflow.connect([(inputnode, step, [("tissues", "engine_tissues")]) for step in judges])
     gather = Node(Merge(len(writers), ravel_inputs=True), "gather", run_without_submitting=True)

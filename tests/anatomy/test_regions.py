@@ -7,7 +7,7 @@ import pytest
 import torch
 from scipy import ndimage
 
-from adflow.anatomy.regions import label_regions
+from adflow.anatomy.regions import label_regions, outline_hippocampi, place_atlas
 from adflow.bids import names
 from adflow.imaging import template
 from adflow.imaging.image import Image
@@ -30,8 +30,10 @@ def lobes():
 
 
 def measure(brain, tissues):
-    labels, rows = label_regions(brain, tissues, Warp(np.eye(4), STILL, STILL))
-    return labels, {row["index"]: row["volume_ml"] for row in rows}
+    warp = Warp(np.eye(4), STILL, STILL)
+    atlas = place_atlas(brain, tissues, warp)
+    labels, volumes = label_regions(tissues, atlas, *outline_hippocampi(brain, atlas, warp))
+    return labels, volumes.tolist()
 
 
 @cache
