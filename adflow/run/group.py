@@ -89,8 +89,9 @@ def _open_study(settings: Settings, found: Found) -> Study:
     refused = [Result(scan_of(Path(name)), ERROR, cause) for name, cause in found.refused.items()]
     scans = {*map(scan_of, found.files), *(result.scan for result in refused)}
     study = Study.open(out_dir, scans, settings.bids_dir, settings.labels)
-    for line in study.labels.notices(settings.selection.is_everything) if study.labels else [study.fault]:
-        print(line)
+    if "labels" not in settings.missing:
+        for line in study.labels.notices(settings.selection.is_everything) if study.labels else [study.fault]:
+            print(line)
     return study.with_results(refused)
 
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from adflow.bids.names import OUTDATED, Scan, counted
+from adflow.bids.names import NORMS, OUTDATED, Scan, counted
 from adflow.bids.predictions import told_apart
 from adflow.bids.results import Result, mixed_methods, with_private
-from adflow.bids.stored.current import Basis
+from adflow.bids.stored.current import Basis, readable_rows
 from adflow.run import group_tables
 from adflow.stats.norms.outputs import group_notices, group_row
 from adflow.study.table import Study
@@ -55,7 +55,8 @@ def current_scores(settings: Settings, study: Study, private: bool) -> Scores:
         result = with_private(row.result, settings.private) if private else row.result
         person = {"age": row.years, "sex": row.sex} if knows_people else None
         basis = Basis(row.scan, (out_dir, settings.private), result.made, person)
-        if cells := group_row(basis.norms(result.norms_folder(out_dir))):
+        folder = result.norms_folder(out_dir)
+        if cells := group_row(basis.norms(folder, readable_rows(row.scan.path(folder, NORMS)))):
             norms[row.scan] = cells
         predictions = basis.predictions(result.folders(out_dir), result.predictions)
         results.append(replace(result, predictions=predictions if result.usable else result.predictions))

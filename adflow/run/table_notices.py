@@ -55,6 +55,5 @@ def table_notices(settings: Settings, found: Found) -> list[str]:
     except DatasetError as error:
         return [str(error)]
     everything = settings.selection.is_everything
-    return table.notices(all_scans=everything) + (
-        rating_notices(settings.out_dir, settings.bids_dir) if everything else []
-    )
+    about_tables = [] if "labels" in settings.missing else table.notices(all_scans=everything)
+    return about_tables + (rating_notices(settings.out_dir, settings.bids_dir) if everything else [])

@@ -8,6 +8,7 @@ from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -54,9 +55,8 @@ class Basis:
     person: Mapping[str, Any] | None = None
     """The ``age`` in whole years and the ``sex``. None if the tables are not at hand."""
 
-    def norms(self, folder: Path) -> list[Row]:
-        """The rows of the scan's table of z-scores in one of the folders."""
-        rows = readable_rows(self.scan.path(folder, names.NORMS))
+    def norms(self, folder: Path, rows: list[Row]) -> list[Row]:
+        """These rows of the scan's table of z-scores in one of the folders."""
         stored = read_provenance(folder, self.scan, NORMS) if rows else None
         if not rows or self._holds(stored.made_from if stored else "", _person_in(rows)):
             return rows
@@ -69,20 +69,19 @@ class Basis:
 
         def holds(row: Row) -> bool:
             about = described.get(row.get("model", ""), {})
-            return self._holds(about.get(MADE_FROM, ""), about.get(TOLD) or self._person_of_norms())
+            return self._holds(about.get(MADE_FROM, ""), about.get(TOLD) or self._person_of_norms)
 
         return [row if holds(row) else without_numbers(row, OUTDATED) for row in rows]
 
     def withhold_outdated(self) -> None:
         """Remove the outdated numbers from the scan's own tables, and make their stages due."""
         for folder in self.folders:
-            table = self.scan.path(folder, names.NORMS)
-            if (rows := self.norms(folder)) != readable_rows(table):
+            stored = readable_rows(table := self.scan.path(folder, names.NORMS))
+            if (rows := self.norms(folder, stored)) != stored:
                 _forget_fingerprint(table)
                 self.scan.path(folder, names.CENTILES).unlink(missing_ok=True)
                 write_tsv(table, rows)
-            table = self.scan.path(folder, names.PREDICTIONS)
-            stored = readable_rows(table)
+            stored = readable_rows(table := self.scan.path(folder, names.PREDICTIONS))
             if (rows := self.predictions([folder], stored)) != stored:
                 _forget_fingerprint(table)
                 rewrite_predictions(folder, self.scan, rows)
@@ -98,6 +97,7 @@ class Basis:
             return made_from == self.images.identity
         return older.has_same_images(self.images.rated_as)
 
+    @cached_property
     def _person_of_norms(self) -> dict[str, Any]:
         """Up to 0.3.0 a prediction did not record the age. The z-scores beside it did."""
         tables = (readable_rows(self.scan.path(folder, names.NORMS)) for folder in self.folders)
