@@ -166,31 +166,22 @@ def heat(strength: np.ndarray) -> str:
 
 def outline(inside: np.ndarray) -> str:
     """The border of a mask as an SVG path, in tenths of a pixel."""
-    return "".join(map(_path, _contours(inside, 0.7)))
+    smooth = ndimage.gaussian_filter(inside.astype(np.float32), 0.7)
+    paths = []
+    for line in contourpy.contour_generator(z=smooth, line_type="Separate").lines(0.5):
+        if len(line) >= _LEAST_POINTS:
+            points = np.rint(10 * np.asarray(line) + 5).astype(int)
+            steps = " ".join(map(str, np.diff(points, axis=0).ravel().tolist()))
+            paths.append(f"M{points[0, 0]} {points[0, 1]}l{steps}")
+    return "".join(paths)
 
 
-def two_sided_outline(band: np.ndarray, is_within: np.ndarray) -> tuple[str, str]:
-    """The border of a band as two paths: beside what ``is_within`` it, and beside the rest."""
-    beside = ndimage.gaussian_filter(np.where(is_within, 1.0, -1.0) * ~band, 1)
-    paths = {True: "", False: ""}
-    for line in _contours(band, 0.5):
-        is_inner = ndimage.map_coordinates(beside, line.T[::-1], order=1) > 0
-        starts = [0, *np.flatnonzero(np.diff(is_inner)) + 1]
-        for start, stop in zip(starts, [*starts[1:], len(line)], strict=True):
-            paths[bool(is_inner[start])] += _path(line[max(start - 1, 0) : stop])
-    return paths[True], paths[False]
-
-
-def _contours(inside: np.ndarray, sigma: float) -> list[np.ndarray]:
-    smooth = ndimage.gaussian_filter(inside.astype(np.float32), sigma)
-    lines = contourpy.contour_generator(z=smooth, line_type="Separate").lines(0.5)
-    return [np.asarray(line) for line in lines if len(line) >= _LEAST_POINTS]
-
-
-def _path(line: np.ndarray) -> str:
-    points = np.rint(10 * line + 5).astype(int)
-    steps = " ".join(map(str, np.diff(points, axis=0, prepend=points[:1]).ravel().tolist()))
-    return f"M{points[0, 0]} {points[0, 1]}l{steps}"
+def dots(plane: Plane, points: np.ndarray) -> str:
+    """Those of the ``(n, 3)`` points that lie in a slice, as an SVG path in tenths of a pixel."""
+    rows, columns = plane.places(points[np.abs(points[:, plane.axis] - plane.position) <= 0.5])
+    places = np.rint(10 * np.column_stack([columns, rows]) + 5).astype(int)
+    inside = ((places >= 0) & (places <= 10 * np.array(plane.size))).all(1)
+    return "".join(f"M{x} {y}h0" for x, y in places[inside].tolist())
 
 
 def _uri(picture: PIL.Image.Image, kind: str, **options: int) -> str:

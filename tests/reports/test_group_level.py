@@ -31,7 +31,7 @@ def study(tmp_path):
     for number in range(1, 13):
         study.add_tables(f"sub-{number}", p=number / 20, gm_ml=660 - number)
     study.add_tables("sub-warn", "warn", "noisy", scanner=SCANNER | {"Manufacturer": MARKUP})
-    study.add_tables("sub-wide_ses-1", gm_ml=1200)
+    study.add_tables("sub-wide_ses-1", gm_ml=1200, largest_voxel_mm=2)
     study.add_tables("sub-x", "fail", f"half a brain {MARKUP}")
     study.add_raw("sub-y")
     write_text(error_note(study.out, study.add_tables("sub-z")), "the file is empty\n")
@@ -47,6 +47,8 @@ def test_tables_and_what_is_missing(study, capsys):
     assert group(study) == 0
     said = capsys.readouterr().out
     assert "No results: sub-y: not processed" in said and "No results: sub-z: the file is empty" in said
+    assert "without cortical thickness, because the results are from an earlier release" in said
+    assert "which is too coarse for the cortex: 1." in said
     qc, volumes, predictions = (
         {row["scan"]: row for row in read_tsv(study.out / f"group_{name}.tsv")}
         for name in ("qc", "volumes", "predictions")
@@ -113,7 +115,7 @@ def test_the_table_fits_and_a_dot_and_back_lead_where_they_should(study, tmp_pat
         "z": -2,
         "percentile": 2.3,
     }
-    write_tsv(scan.path(study.out, names.NORMS), [norms])
+    write_tsv(scan.path(study.out, names.NORMS), [norms | {"age": 63}])
     write_text(study.out / "sub-3.html", "<h1>Report of sub-3</h1>")
     write_text(study.out / "ratings_a.tsv", "scan\tverdict\trater\nsub-1\tpass\tAN\n")
     assert group(study) == 0

@@ -76,7 +76,7 @@ def test_the_demo_report_in_a_browser(demo_run, tmp_path):
             cards: all(".card").map((card) => card.innerText), titles: texts("figure h3"), shown,
             hidden: line.getClientRects().length == 0, rows: all("tr").map((row) => row.innerText),
             marks: all(".panels svg").map((s) => [...s.querySelectorAll("text")].map((t) => t.textContent)),
-            methods: texts("ol li"),
+            methods: texts("ul li"),
         }""",
         tmp_path,
     )
@@ -101,7 +101,7 @@ def test_the_demo_report_in_a_browser(demo_run, tmp_path):
     left, right, icv = regions["99"], regions["48"], float(demo_run.qc["icv_ml"])
     both = f"{left + right:.2f}\t{100 * (left + right) / icv:.3f}"
     assert f"Hippocampus\t{left:.2f}\t{right:.2f}\t{both}" in seen["rows"]
-    assert any(reference.startswith("Bae et al. (2020)") for reference in seen["methods"])
+    assert any(reference.startswith("Bae, J. B.") for reference in seen["methods"])
     assert file.stat().st_size < 3e6
     assert not [text for text in (str(demo_run.out), str(demo_run.bids), "[@") if text in file.read_text()]
 
@@ -211,6 +211,7 @@ def test_a_report_is_due_only_if_results_changed(demo_run, out):
 
 def test_a_damaged_image_is_named(demo_run, out):
     write_text(demo_run.scan.path(out, names.REGIONS), "not an image")
+    (out / "sub-colin27.html").unlink()
     with pytest.raises(ScanError, match=f"sub-colin27_{names.REGIONS} is missing or damaged"):
         page(out, "sub-colin27")
 

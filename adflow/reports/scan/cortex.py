@@ -1,12 +1,16 @@
 """Cortical thickness: its two borders on the scan, and its values over the cortex."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from nibabel.affines import apply_affine
 from scipy import ndimage
 
-from adflow.reports.slices import Figure, Panel, Plane, Volume, coloured, greys, peak, two_sided_outline
+from adflow.bids import names
+from adflow.files import read_json, write_json
+from adflow.imaging.transforms import Warp
+from adflow.reports.slices import Figure, Panel, Plane, Volume, coloured, dots, greys
 
 THINNEST_MM, THICKEST_MM = 1.5, 3.5
 """The ends of the colour scale, which is the same for everyone."""
@@ -45,18 +49,29 @@ _VIEWS = (
 )
 
 
-def borders(thickness: Volume, brain: Volume) -> Figure:
-    slices, panels = [brain.cut(plane) for plane in _CLOSE_UPS], []
-    for plane, values, picture in zip(_CLOSE_UPS, slices, greys(slices), strict=True):
-        cortex = thickness.cut(plane, order=0) > 0
-        inner, outer = two_sided_outline(cortex, is_within=values > peak([values * cortex], 50))
-        panels.append(Panel(plane, picture, outlines={"white": inner, "pial": outer}))
+def border_dots(borders: np.ndarray, normalization: Warp, folder: Path) -> list[Path]:
+    """Keep, of the inner and outer borders' ``(2, n, 3)`` world points, those that the report draws."""
+    inner, outer = apply_affine(np.linalg.inv(normalization.affine), borders)
+    content = {_key(plane): {"inner": dots(plane, inner), "outer": dots(plane, outer)} for plane in _CLOSE_UPS}
+    return [write_json(folder / names.BORDER_DOTS, content)] if borders.size else []
+
+
+def borders(file: Path, brain: Volume) -> Figure:
+    """``file`` is from :func:`border_dots`."""
+    stored, pictures = read_json(file), greys([brain.cut(plane) for plane in _CLOSE_UPS])
     return Figure(
         "Borders of the cortex",
-        "Thickness is measured from the blue line, which should follow the white matter, to the orange one, "
-        "which should follow the brain's surface and leave out the dura.",
-        panels,
+        "Thickness was measured between the blue dots, which should follow the white matter, and the orange "
+        "ones, which should follow the brain's surface and leave out the dura.",
+        [
+            Panel(plane, picture, outlines=stored.get(_key(plane), {}))
+            for plane, picture in zip(_CLOSE_UPS, pictures, strict=True)
+        ],
     )
+
+
+def _key(plane: Plane) -> str:
+    return f"{plane.name}, around {plane.center}, {plane.size} mm"
 
 
 def surface(thickness: Volume) -> Figure:

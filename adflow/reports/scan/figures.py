@@ -120,11 +120,10 @@ class ScanFigures:
         )
 
     def thickness(self) -> list[Figure]:
-        """There are none for a scan whose thickness was not measured."""
-        if not self._scan.path(self._out_dir, names.THICKNESS_MAP).exists():
-            return []
-        thickness = self._open(names.THICKNESS_MAP, self._to_native)
-        return [cortex.surface(thickness), cortex.borders(thickness, self._brain)]
+        """For a scan whose thickness was measured."""
+        surface = cortex.surface(self._open(names.THICKNESS_MAP, self._to_native))
+        dots = self._scan.path(self._out_dir, names.BORDER_DOTS)
+        return [surface, cortex.borders(dots, self._brain)] if dots.exists() else [surface]
 
     def saliency(self, file: Path, title: str) -> Figure:
         """The map on the anatomy that the model read, in that model's space."""
