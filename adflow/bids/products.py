@@ -161,6 +161,9 @@ PRODUCTS = (
     Product(names.REGION_VOLUMES, made_by=_REGIONS, port="volumes", shows_no_anatomy=True),
     Product(names.RIM_SLICES, made_by="adflow.reports.scan.rim:rim_picture", in_bids=False, optional=True),
     Product(
+        names.BORDER_DOTS, made_by="adflow.reports.scan.cortex:border_dots", in_bids=False, optional=True
+    ),
+    Product(
         names.QC,
         "The quality verdict, the measures behind it, and tissue volumes.",
         "adflow.anatomy.quality.table:quality_control",

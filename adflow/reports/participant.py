@@ -19,6 +19,7 @@ from adflow.reports.scan.figures import ScanFigures
 from adflow.reports.scan.strip import remove_old_strips, strip_file, write_strip
 from adflow.reports.slices import Figure
 from adflow.study.measures import THICKNESS
+from adflow.study.thickness import why_no_thickness
 from adflow.study.times import can_compare
 
 _STRUCTURES = (
@@ -81,6 +82,7 @@ def write_participant_page(
         mixed=mixed,
         advice=advice,
         leftovers=leftovers,
+        why_no_thickness=why_no_thickness,
         structures=_STRUCTURES,
         thicknesses=[[THICKNESS[f"{side}{part}_thickness"] for side in _SIDES] for part in _CORTEX],
         quality_checks=CHECKS,
@@ -139,5 +141,5 @@ def _section(out_dir: Path, bids_dir: Path, result: Result, space: str) -> Secti
         predictions,
         [*maps, figures.temporal_lobes(), figures.hippocampus(), *lesions],
         figures.checks(),
-        figures.thickness(),
+        figures.thickness() if result.thickness else (),
     )

@@ -32,6 +32,7 @@ from adflow.stats.rates import GroupChange, gather_change, write_change_tables
 from adflow.study.atlases import atlas_notices
 from adflow.study.flags import copy_notices
 from adflow.study.table import Study
+from adflow.study.thickness import thickness_notices
 from adflow.workflows.settings import Settings
 
 _MOST_LISTED = 50
@@ -204,6 +205,7 @@ def _notices(settings: Settings, found: Found, study: Study) -> Iterator[str]:
         yield "Ages are not plotted: the dataset's tables have a fault, which the terminal showed."
     if mixed := mixed_methods(result.made for result in results if result.usable):
         yield mixed
+    yield from thickness_notices(results)
     yield from atlas_notices(results)
     yield from copy_notices(results)
 

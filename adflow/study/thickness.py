@@ -14,7 +14,9 @@ def why_no_thickness(result: Result) -> str | None:
     if result.thickness:
         return None
     if round(result.measures.get("largest_voxel_mm") or 0, 2) > COARSEST_FOR_THICKNESS_MM:
-        return f"the voxels are longer than {COARSEST_FOR_THICKNESS_MM:g} mm, which is too coarse for the cortex"
+        return (
+            f"the voxels are longer than {COARSEST_FOR_THICKNESS_MM:g} mm, which is too coarse for the cortex"
+        )
     if result.made is None or result.made.revision < _FIRST_REVISION:
         return "the results are from an earlier release, and need --upgrade"
     return "the borders of the cortex were not found"

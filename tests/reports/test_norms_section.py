@@ -12,6 +12,7 @@ from adflow.reports.page import write_page
 from adflow.reports.participant import Section
 from adflow.stats.norms.file import write_norms
 from adflow.study.ratings import read_result
+from adflow.study.thickness import why_no_thickness
 from tests.reports.browser import ask
 from tests.stats.healthy import Folder, fitted, invent, scaled, typical_ml
 
@@ -39,6 +40,7 @@ def opened(folder, ages, sex="F"):
         sections=[main],
         main=main,
         disagreements={},
+        why_no_thickness=why_no_thickness,
     )
     return opening, page, " ".join(page.read_text().split())
 

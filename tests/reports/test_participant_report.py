@@ -95,6 +95,8 @@ def test_the_demo_report_in_a_browser(demo_run, tmp_path):
         "Tissues",
         "Registration",
     ]
+    assert {"Thickness over the cortex", "Borders of the cortex"} <= {*seen["titles"]}
+    assert any(re.fullmatch(r"AD signature(\t[1-4]\.\d\d){3}", row) for row in seen["rows"])
     assert seen["shown"] and seen["hidden"]
     assert all(marks[:2] == (["P", "A"] if "x" in marks[2] else ["L", "R"]) for marks in seen["marks"])
     regions = {row["index"]: float(row["volume_ml"]) for row in read_tsv(demo_run.path(names.REGION_VOLUMES))}

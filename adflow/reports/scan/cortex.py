@@ -12,7 +12,7 @@ from adflow.files import read_json, write_json
 from adflow.imaging.transforms import Warp
 from adflow.reports.slices import Figure, Panel, Plane, Volume, coloured, dots, greys
 
-THINNEST_MM, THICKEST_MM = 1.5, 3.5
+THINNEST_MM, THICKEST_MM = 1.0, 4.0
 """The ends of the colour scale, which is the same for everyone."""
 
 _COLOURS = np.array([(68, 1, 84), (59, 82, 139), (33, 145, 140), (94, 201, 98), (253, 231, 37)])
@@ -52,7 +52,9 @@ _VIEWS = (
 def border_dots(borders: np.ndarray, normalization: Warp, folder: Path) -> list[Path]:
     """Keep, of the inner and outer borders' ``(2, n, 3)`` world points, those that the report draws."""
     inner, outer = apply_affine(np.linalg.inv(normalization.affine), borders)
-    content = {_key(plane): {"inner": dots(plane, inner), "outer": dots(plane, outer)} for plane in _CLOSE_UPS}
+    content = {
+        _key(plane): {"inner": dots(plane, inner), "outer": dots(plane, outer)} for plane in _CLOSE_UPS
+    }
     return [write_json(folder / names.BORDER_DOTS, content)] if borders.size else []
 
 
