@@ -30,10 +30,10 @@ from tests.benchmarks import voxel_size
 from tests.datasets import REAL_DATA
 
 CREDIT = (
-    "The norms are from IXI scans (brain-development.org/ixi-dataset, CC BY-SA 3.0), downsampled by CBICA, "
-    "and their curves for old age from OASIS. Their allowance for voxel size was measured on AOMIC "
-    "(doi:10.1038/s41597-021-00870-6), MNE's sample data (doi:10.1016/j.neuroimage.2013.10.027), "
-    "studyforrest (doi:10.1038/sdata.2014.3) and OASIS."
+    "The norms are from the IXI dataset, brain-development.org/ixi-dataset, under CC BY-SA 3.0, as "
+    "downsampled by CBICA. Their curves for old age also rest on OASIS. Their allowance for voxel size was "
+    "measured on AOMIC (doi:10.1038/s41597-021-00870-6), MNE's sample data "
+    "(doi:10.1016/j.neuroimage.2013.10.027), studyforrest (doi:10.1038/sdata.2014.3) and OASIS."
     # Word for word as the bundled model has it, so that the methods text says it once.
     f"\n\n{load_recipe(str(Path(__file__).with_name('oasis1.toml'))).acknowledgement}"
 )

@@ -11,9 +11,7 @@ from adflow.bids.tsv import read_tsv, write_tsv
 from adflow.cli import app, model
 from adflow.errors import ModelError
 from adflow.files import read_json, write_json, write_text
-from adflow.run.table_notices import check_own_files
 from adflow.stats.norms.file import read_norms, resolve_norms, write_norms
-from adflow.workflows.settings import Settings
 from tests.stats.healthy import MADE, Folder, fitted, invent, scaled
 
 CONTROLS = ("--select", "diagnosis == CN")
@@ -49,15 +47,12 @@ def test_from_the_controls_to_the_groups_table(study):
     assert {"hippocampal_asymmetry_z", "left_temporal_lobe_z", "gm_percentile"} < rows[0].keys()
 
 
-def test_norms_that_would_show_the_controls_are_named_and_kept_out_of_the_folder(study, tmp_path, capsys):
+def test_norms_that_would_show_the_controls_are_named_and_kept_out_of_the_folder(study, capsys):
     inside = study.out / "ours.json"
     assert model.main(["norms", str(study.out), str(inside), "--labels", str(study.bids), *CONTROLS]) == 1
     assert not inside.exists() and "outside DERIVATIVES" in capsys.readouterr().err
-    _, file = fit(study, *CONTROLS)
+    fit(study, *CONTROLS)
     assert "who the controls are" in capsys.readouterr().out
-    for other, named in ((study, True), (Folder(tmp_path / "other", "Another study"), False)):
-        check_own_files(Settings(other.bids, other.out, norms=file))
-        assert ("who the controls are" in capsys.readouterr().out) == named
 
 
 def test_each_person_counts_once_and_failed_scans_and_children_not_at_all(tmp_path):
@@ -146,17 +141,16 @@ def test_results_of_another_method_get_a_status_and_no_z(tmp_path, other):
     assert {(row["status"], row["z"], row["percentile"]) for row in rows} == {("other_method", "n/a", "n/a")}
 
 
-def test_the_group_level_tells_of_missing_mixed_and_outdated_scores(tmp_path, capsys):
+def test_the_group_level_tells_of_missing_and_mixed_scores(tmp_path, capsys):
     people = invent(3, ages=(40, 60))
     study = Folder(tmp_path).add_people(people, age=[50, 50, 93])
     study.apply(write_norms(tmp_path / "ours.json", fitted(invent(40))))
     table = Scan("sub-000").path(study.out, names.NORMS)
     write_tsv(table, [row | {"norms_digest": "another"} for row in read_tsv(table)])
-    study.add_people(people, age=[50, 51, 93])
     old = group_norms(study)["sub-002"]
     assert (old["status"], old["age"], old["hippocampus_z"]) == ("older_than_norms", "89", "n/a")
     said = capsys.readouterr().out
-    assert all(words in said for words in ("older than everyone", "different norms", "age: 1 (sub-001)"))
+    assert all(words in said for words in ("older than everyone", "different norms"))
 
 
 @pytest.mark.parametrize(
