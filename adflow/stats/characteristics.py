@@ -1,4 +1,4 @@
-"""The cohort table: groups side by side, with tests that do not assume equal variances."""
+"""The cohort table: groups side by side, with a test of each characteristic."""
 
 from collections import Counter
 from collections.abc import Container, Iterator, Mapping, Sequence
@@ -9,17 +9,22 @@ from scipy import stats
 
 from adflow.cohort.tables import Row
 from adflow.cohort.values import parse_number
+from adflow.stats.inference import t_test
 
 USUAL_COLUMNS = ("age", "sex", "education", "cdr", "mmse")
 """Described whenever the labels have them."""
 
 
 def characteristic_rows(
-    groups: Mapping[str, Sequence[Row]], columns: Sequence[str], categories: Container[str] = ()
+    groups: Mapping[str, Sequence[Row]],
+    columns: Sequence[str],
+    categories: Container[str] = (),
+    equal_variances: bool = True,
 ) -> Iterator[dict[str, Any]]:
     """A row for each column and group. Each row repeats the test between that column's groups.
 
-    The columns in ``categories`` are counted, even if they hold numbers.
+    The columns in ``categories`` are counted, even if they hold numbers. ``equal_variances`` gives the
+    tests that the papers use.
     """
     for name, people in groups.items():
         yield {"characteristic": "people", "group": name, "n": len(people), "summary": str(len(people))}
@@ -27,26 +32,38 @@ def characteristic_rows(
         cells = {name: [cell for row in rows if (cell := row.get(column))] for name, rows in groups.items()}
         cells = {name: values for name, values in cells.items() if values}
         numeric = all(parse_number(cell) is not None for values in cells.values() for cell in values)
-        describe = _numbers if numeric and column not in categories else _categories
-        summaries, test = describe(list(cells.values()))
+        if numeric and column not in categories:
+            summaries, test = _numbers(list(cells.values()), equal_variances)
+        else:
+            summaries, test = _categories(list(cells.values()))
         for (name, values), summary in zip(cells.items(), summaries, strict=True):
             row = {"characteristic": column, "group": name, "n": len(values), "summary": summary}
             yield row | dict(zip(("test", "statistic", "p"), test, strict=False))
 
 
-def _numbers(cells: list[list[str]]) -> tuple[list[str], tuple[Any, ...]]:
+def _numbers(cells: list[list[str]], equal_variances: bool) -> tuple[list[str], tuple[Any, ...]]:
     groups = [[parse_number(cell) or 0 for cell in values] for values in cells]
     summaries = [
         f"{np.mean(g):.1f} ± {np.std(g, ddof=1):.1f}" if len(g) > 1 else f"{g[0]:.1f}" for g in groups
     ]
+    return summaries, (_pooled_test if equal_variances else _unpooled_test)(groups)
+
+
+def _pooled_test(groups: list[list[float]]) -> tuple[Any, ...]:
+    if len(groups) == 2:
+        return "Student's t", *t_test(*groups)
+    return ("ANOVA F", *stats.f_oneway(*groups)) if len(groups) > 2 and any(map(np.ptp, groups)) else ()
+
+
+def _unpooled_test(groups: list[list[float]]) -> tuple[Any, ...]:
     varies = [np.ptp(group) > 0 for group in groups]
     if len(groups) == 2 and min(map(len, groups)) > 1 and any(varies):
         moments = [value for g in groups for value in (np.mean(g), np.std(g, ddof=1), len(g))]
-        return summaries, ("Welch's t", *stats.ttest_ind_from_stats(*moments, equal_var=False))
+        return "Welch's t", *stats.ttest_ind_from_stats(*moments, equal_var=False)
     if len(groups) > 2 and all(varies):
         result = stats.alexandergovern(*groups)
-        return summaries, ("Alexander-Govern", result.statistic, result.pvalue)
-    return summaries, ()
+        return "Alexander-Govern", result.statistic, result.pvalue
+    return ()
 
 
 def _categories(cells: list[list[str]]) -> tuple[list[str], tuple[Any, ...]]:

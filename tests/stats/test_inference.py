@@ -95,7 +95,7 @@ def test_youdens_threshold_lies_between_scores():
     assert youden_threshold(scores, positive) == pytest.approx(0.5)
 
 
-def test_the_cohort_table_uses_welchs_t_and_chi_squared():
+def test_the_cohort_table_uses_t_and_chi_squared():
     ages, sexes = ([70, 72, 77, 80], [61, 66, 71, 69]), ("FFFM", "FMMM")
     groups = {
         name: [{"age": str(age), "sex": sex} for age, sex in zip(*columns, strict=True)]
@@ -103,5 +103,5 @@ def test_the_cohort_table_uses_welchs_t_and_chi_squared():
     }
     rows = {(row["characteristic"], row["group"]): row for row in characteristic_rows(groups, ["age", "sex"])}
     assert rows["age", "A"]["summary"] == "74.8 ± 4.6"
-    assert rows["age", "A"]["p"] == pytest.approx(stats.ttest_ind(*ages, equal_var=False).pvalue)
+    assert rows["age", "A"]["p"] == pytest.approx(stats.ttest_ind(*ages).pvalue)
     assert (rows["sex", "B"]["summary"], rows["sex", "B"]["statistic"]) == ("F 1 (25.0%), M 3 (75.0%)", 2)

@@ -51,7 +51,7 @@ def participant_rows(design: Design, people: Sequence[Row]) -> list[dict[str, An
     columns = dict.fromkeys([*USUAL_COLUMNS, *(v.column for v in design.sample.codings), FOLLOW_UP])
     columns.pop(grouping.column if grouping else "", None)
     table: dict[str, dict[str, Any]] = {}
-    for cell in characteristic_rows(groups, list(columns), categories):
+    for cell in characteristic_rows(groups, list(columns), categories, equal_variances=False):
         name, group = cell["characteristic"], cell["group"]
         row = table.setdefault(name, {"characteristic": name, **dict.fromkeys(groups)})
         known = f" (n = {cell['n']})" if cell["n"] < len(groups[group]) else ""
