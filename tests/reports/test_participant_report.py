@@ -86,16 +86,17 @@ def test_the_demo_report_in_a_browser(demo_run, tmp_path):
     assert demo_run.qc["verdict"] in quality
     assert f"AD\n{float(row['p_AD']):.2f}" in prediction
     assert f"AUC {score.auc:.2f} (95% interval {score.auc_low:.2f} to {score.auc_high:.2f}" in accuracy
-    assert seen["titles"][:7] == [
+    assert seen["titles"][:9] == [
         f"Saliency of {BUNDLED}",
         "Temporal lobes",
         "Hippocampus",
         "White matter lesions",
+        "Thickness over the cortex",
+        "Borders of the cortex",
         "Brain mask",
         "Tissues",
         "Registration",
     ]
-    assert {"Thickness over the cortex", "Borders of the cortex"} <= {*seen["titles"]}
     assert any(re.fullmatch(r"AD signature(\t[1-4]\.\d\d){3}", row) for row in seen["rows"])
     assert seen["shown"] and seen["hidden"]
     assert all(marks[:2] == (["P", "A"] if "x" in marks[2] else ["L", "R"]) for marks in seen["marks"])
