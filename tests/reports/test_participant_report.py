@@ -99,7 +99,10 @@ def test_the_demo_report_in_a_browser(demo_run, tmp_path):
     ]
     assert any(re.fullmatch(r"AD signature(\t[1-4]\.\d\d){3}", row) for row in seen["rows"])
     assert seen["shown"] and seen["hidden"]
-    assert all(marks[:2] == (["P", "A"] if "x" in marks[2] else ["L", "R"]) for marks in seen["marks"])
+    assert all(
+        marks[:2] == (["P", "A"] if re.search("x|from the", marks[2]) else ["L", "R"])
+        for marks in seen["marks"]
+    )
     regions = {row["index"]: float(row["volume_ml"]) for row in read_tsv(demo_run.path(names.REGION_VOLUMES))}
     left, right, icv = regions["99"], regions["48"], float(demo_run.qc["icv_ml"])
     both = f"{left + right:.2f}\t{100 * (left + right) / icv:.3f}"
