@@ -141,10 +141,9 @@ def _fields(entry: str) -> dict[str, str]:
 
 
 def _author_and_year(work: Mapping[str, str]) -> str:
-    """Software and data without a year are told apart by their names."""
     first, *others = (name.split(",")[0] for name in work["author"].split(" and "))
     authors = f"{first} et al." if len(others) > 1 or "others" in others else " and ".join([first, *others])
-    return f"{authors}, {work.get('year') or work['title'].split(':')[0]}"
+    return f"{authors}, {work.get('year', 'n.d.')}"
 
 
 def _reference(work: Mapping[str, str]) -> str:

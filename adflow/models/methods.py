@@ -125,6 +125,8 @@ def _people(info: ModelInfo) -> Iterator[str]:
     details = f" ({'; '.join(facts)})" if facts else ""
     yield f"The model was developed on {scans} of each of {sum(info.people.values())} people{details}"
     yield f"in the dataset *{info.dataset}*." if info.dataset else "in an unnamed dataset."
+    if info.recipe.definitions:
+        yield info.recipe.definitions.strip()
     if cohort.select:
         yield f"Inclusion required {listed(map(_condition, cohort.select))}."
     if cohort.conversion:
@@ -218,7 +220,8 @@ def _calibration(info: ModelInfo) -> Iterator[str]:
 
 
 def _condition(text: str) -> str:
-    return text.replace(">=", "≥").replace("<=", "≤").replace("!=", "≠").replace("==", "=")
+    signs = text.replace(">=", "≥").replace("<=", "≤").replace("!=", "≠").replace("==", "=")
+    return re.sub(r"\b(cdr|mmse|apoe)\b", lambda score: score[0].upper(), signs)
 
 
 def _decimal(value: float) -> str:

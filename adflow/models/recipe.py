@@ -222,6 +222,8 @@ class Recipe(Section):
     """Of two classes, the calibrated probability from which the second is chosen. None is Youden's."""
     seed: Annotated[int, Field(ge=0)] = 0
     description: str = ""
+    definitions: str = ""
+    """A sentence for the methods text that says what the classes or the target mean."""
     notes: str = ""
     """Markdown for the model card, such as the data's credits and terms."""
     acknowledgement: str = ""

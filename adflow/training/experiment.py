@@ -25,6 +25,7 @@ _TOGETHER = "size of batch normalisation"
 _MARKER, _SPLITS = "study.json", "splits.tsv"
 _FREE_SETTINGS = {
     "description": True,
+    "definitions": True,
     "notes": True,
     "acknowledgement": True,
     "training": {"checkpoint_minutes", "micro_batch", "mixed_precision"},

@@ -23,7 +23,7 @@ def test_citations_are_resolved_to_authors_and_years():
     text, cited = resolved(
         "As Hanke et al. [@hanke2014] did [@bradski2000; @ashburner2005; @cc3d], not [@nobody]."
     )
-    works = "Bradski, 2000; Ashburner and Friston, 2005; Silversmith, cc3d"
+    works = "Bradski, 2000; Ashburner and Friston, 2005; Silversmith, n.d."
     assert text == f"As Hanke et al. (2014) did ({works}), not [@nobody]."
     assert [reference.split(",")[0] for reference in cited] == [
         "Ashburner",

@@ -65,7 +65,8 @@ def test_the_shipped_folder_is_small_and_comes_from_the_shipped_recipe():
 
 def test_no_recipe_lends_a_users_model_the_bundled_ones_claims():
     for recipe in map(load_recipe, recipe_names()):
-        assert not recipe.notes and not recipe.acknowledgement and "dementia" not in recipe.description
+        assert not (recipe.notes or recipe.definitions or recipe.acknowledgement)
+        assert "dementia" not in recipe.description
 
 
 def test_planted_atrophy_turns_the_template_from_cn_to_ad(classify, brain, hippocampi):
