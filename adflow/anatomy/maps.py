@@ -56,7 +56,7 @@ def mtl_slices_and_affine(corrected: Image, rigid: np.ndarray, warp: Warp, folde
     return save_images(images, folder)
 
 
-@Caption("Regional measures", "", "volumes and cortical thickness")
+@Caption("Regional measures", "summed tissue fractions", "volumes and cortical thickness")
 def regional_measures(
     head: Grid,
     regions: Image,

@@ -39,7 +39,7 @@ def outline_hippocampi(corrected: Image, atlas: Image, warp: Warp) -> list[Image
         return each(partial(find_hippocampus, corrected, regions, shares, warp), _HIPPOCAMPI)
 
 
-@Caption("Parcellation", "", "labelled regions")
+@Caption("Parcellation", "atlas and U-Net combined", "labelled regions")
 def label_regions(
     tissues: Image, atlas: Image, right_hippocampus: Image, left_hippocampus: Image
 ) -> tuple[Image, np.ndarray]:

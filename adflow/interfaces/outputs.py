@@ -44,7 +44,7 @@ class Destination:
         return folder if folder == self.out_dir else make_private_folder(self.out_dir, folder)
 
 
-@Caption("Participant data", "the study's tables, and any visual ratings", "final verdict, age, sex")
+@Caption("Participant data", "study tables, any visual ratings", "final verdict, age, sex")
 def read_labels(
     qc: Path, bids_dir: Path, out_dir: Path, scan: Scan, labels: Path | None, site_column: str | None
 ) -> tuple[str, int | None, str | None, str | None]:

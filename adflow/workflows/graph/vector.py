@@ -63,15 +63,15 @@ def to_svg(drawing: Drawing) -> str:
 
 def to_pdf(drawing: Drawing) -> str:
     """It is all ASCII. Its fonts are those that every reader has, and show ``?`` for other alphabets."""
-    fonts = "".join(
-        f"/{style} <</Type/Font /Subtype/Type1 /BaseFont/{name} /Encoding/WinAnsiEncoding>>"
+    fonts = " ".join(
+        f"/{style} <</Type /Font /Subtype /Type1 /BaseFont /{name} /Encoding /WinAnsiEncoding>>"
         for style, name in _FONTS.items()
     )
     page = _pdf_commands(drawing)
     objects = (
-        "<</Type/Catalog /Pages 2 0 R>>",
-        "<</Type/Pages /Kids [3 0 R] /Count 1>>",
-        f"<</Type/Page /Parent 2 0 R /MediaBox [0 0 {drawing.width} {drawing.height}] /Contents 4 0 R "
+        "<</Type /Catalog /Pages 2 0 R>>",
+        "<</Type /Pages /Kids [3 0 R] /Count 1>>",
+        f"<</Type /Page /Parent 2 0 R /MediaBox [0 0 {drawing.width} {drawing.height}] /Contents 4 0 R "
         f"/Resources <</Font <<{fonts}>>>>>>",
         f"<</Length {len(page)}>>\nstream\n{page}\nendstream",
     )
