@@ -117,7 +117,8 @@ def test_a_model_that_it_trained_predicts_the_same_and_can_be_evaluated(released
     assert [row["p_AD"] for row in predict_dataset(clinic, [model])] == pytest.approx(expected, abs=1e-5)
     assert synthetic.run("evaluate", clinic, tmp_path / "scores", "--model", model) == 0
     before = snapshot(model)
-    assert snapshot(synthetic.train(clinic, model)) == before
+    status = synthetic.run("train", clinic, model, "--recipe", clinic / "recipe.toml")
+    assert (status, snapshot(model)) == (1, before)  # Its training cannot be resumed, and is not redone.
 
 
 @pytest.fixture(scope="module")

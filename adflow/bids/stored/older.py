@@ -59,6 +59,6 @@ def is_own_prediction(row: Mapping[str, str], about: Mapping[str, Any], dataset:
 
     An ADNI participant is known to a model under any dataset's name.
     """
-    if about.get("TrainedOn") == dataset or row.get("in_training") in ("yes", "no"):
+    if about.get("TrainedOn") == dataset or row.get("in_training") == "yes":
         return True
     return is_adni and not row["model"].startswith(SHIPPED_MODEL)
