@@ -32,6 +32,10 @@ def relabelled(head, degrees, shift_mm=(0, 0, 0), shear=0):
     return Image(head.data, rigid_motion(degrees, shift_mm) @ sheared @ head.affine)
 
 
+def mirrored(head):
+    return head.with_data(np.ascontiguousarray(head.data[::-1]))
+
+
 def padded(head, margins_mm):
     widths = (np.broadcast_to(margins_mm, (3, 2)) / head.grid.spacing[:, None]).astype(int)
     return Image(np.pad(head.data, widths), head.affine @ from_matvec(np.eye(3), -widths[:, 0]))
@@ -61,6 +65,13 @@ def biased(head, brain):
     x, y, z = offsets(brain)
     coil = np.exp(-((x - 30) ** 2 + (y + 110) ** 2 + (z - 20) ** 2) / (2 * 70**2))
     return head.with_data(head.data * (0.5 + 1.5 * coil) * np.exp(z / 300))
+
+
+def under_array_coil(head, brain):
+    """Ten times as bright at the scalp as at the centre of the brain."""
+    x, y, z = offsets(brain)
+    outwards = (x / 70) ** 2 + (y / 85) ** 2 + (z.clip(min=0) / 70) ** 2
+    return head.with_data(head.data * np.exp(1.4 * outwards.clip(max=1.65)))
 
 
 def defaced(head, brain, margin_mm=6):

@@ -160,7 +160,7 @@ STAGES = (
     Stage(
         IMAGES,
         "scan",
-        2,
+        3,
         "adflow.workflows.scan:images_for",
         options=("engine", "release", "skull_strip"),
     ),

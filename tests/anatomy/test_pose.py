@@ -17,7 +17,7 @@ from adflow.imaging.linear import nearest_rigid
 from adflow.imaging.resample import resample
 from tests import faults
 from tests.datasets import demo_head
-from tests.planted import rigid_motion
+from tests.planted import atrophy_in_skull, rigid_motion
 from tests.scoring import dice
 
 
@@ -107,24 +107,17 @@ def test_the_mask_is_a_brain_without_holes(brain):
     np.testing.assert_array_equal(binary_fill_holes(mask), mask)
 
 
-def test_intracranial_volume_reaches_the_skull_where_the_mask_does_not():
-    grid = Grid.upright((100,) * 3, (-99, -121, -89.5), 2)
-    radius = np.linalg.norm(np.indices(grid.shape) * 2 - 99.0, axis=0)
-
-    def measured(cortex_mm, cut=np.inf):
-        """A ball of brain in CSF, with a skull from 70 to 76 mm and a scalp. The mask follows the cortex."""
-        edges = [cortex_mm - 1, cortex_mm + 1, 69, 71, 75, 77, 83, 85]
-        head = np.interp(radius, edges, [1, 0.3, 0.3, 0.05, 0.05, 1, 1, 0]) * (
-            np.indices(grid.shape)[2] < cut
-        )
-        mask = (radius < cortex_mm + 2) & (head > 0)
-        images = (Image(data.astype(np.float32), grid.affine) for data in (head, mask))
-        return intracranial_volume(*images, np.eye(4), 1)
-
-    # A sound mask ends about 1.25 mm beyond the last fall of intensity, which is at 70 mm.
-    assert measured(65) == pytest.approx(4 / 3 * np.pi * 71.25**3 / 1000, rel=0.02)
-    assert measured(63.5) == pytest.approx(measured(65), rel=0.015)
-    assert measured(65, cut=70) is None
+def test_intracranial_volume_follows_the_skull_and_not_the_brain(pose, brain):
+    head = demo_head(2)
+    before = intracranial_volume(head, brain, pose.matrix)
+    shrunk = atrophy_in_skull(head, brain.pad_to(head.grid), 0.85)
+    smaller = np.diag([0.95, 0.95, 0.95, 1])
+    assert intracranial_volume(shrunk, brain, pose.matrix @ smaller) == pytest.approx(before, rel=0.01)
+    small_head, small_brain = (Image(image.data, smaller @ image.affine) for image in (head, brain))
+    assert intracranial_volume(small_head, small_brain, pose.matrix) == pytest.approx(
+        before * 0.95**3, rel=0.01
+    )
+    assert intracranial_volume(brain, brain, pose.matrix) is None
 
 
 def test_the_slices_hold_most_of_the_manual_hippocampus(real_data):

@@ -91,6 +91,18 @@ def test_a_mask_that_holds_an_eye_is_withheld(brain):
     assert row["reasons"].startswith("the mask spills into the face")
 
 
+def test_a_mask_that_leaves_out_a_piece_of_the_brain_warns_and_says_where(estimates):
+    corrected, tissues, warp = estimates
+    x, y, z = faults.offsets(corrected)
+    kept = (x + 55) ** 2 + (y + 30) ** 2 + (z - 35) ** 2 > 15**2
+    cut = (image.with_data(image.data * kept) for image in (corrected, tissues))
+    row = judge(measure_scan(demo_head(2), False, *cut, warp))
+    assert row["verdict"] == "warn"
+    assert re.match(
+        "the mask cuts through the brain: look near the left .*(parietal|supramarginal)", row["reasons"]
+    )
+
+
 def test_a_missing_cerebellum_is_named(estimates, brain):
     atlas = estimates[2].to_native(template.load_atlas(), brain.grid, "nearest")
     row = examined(faults.without_cerebellum(demo_head(2), brain, atlas), STRIPPED)
@@ -112,6 +124,10 @@ PLANTED = {
     "bright mass": (partial(faults.with_mass, level=1.4), "warn", "there may be a mass.* right .*frontal"),
     "vessels": (faults.after_contrast, "pass", "$"),
 }
+
+
+def test_the_shading_of_an_array_coil_is_no_finding(brain):
+    assert examined(faults.under_array_coil(demo_head(2), brain), WHOLE)["reasons"] == ""
 
 
 @pytest.mark.parametrize(("plant", "verdict", "reason"), PLANTED.values(), ids=PLANTED)

@@ -211,6 +211,14 @@ CHECKS = (
         needs=_SOUND,
     ),
     Check(
+        "mask_cut_cm2",
+        f"{_HERE}.mask_edge:mask_cut_cm2",
+        "The largest patch of the mask's edge that has brain tissue on both sides",
+        "the mask cuts through the brain",
+        warn_outside=over(1.5),
+        needs=_SOUND,
+    ),
+    Check(
         "wm_snr",
         f"{_HERE}.contrast:wm_snr",
         "Brightness of white matter over its spread",

@@ -8,6 +8,7 @@ import numpy as np
 from nibabel.affines import apply_affine
 
 from adflow.anatomy.quality.record import Detailed
+from adflow.anatomy.shading import without_shading
 from adflow.imaging import template
 from adflow.imaging.image import Image
 from adflow.imaging.resample import blur, coarsen, regrid, resample
@@ -72,6 +73,11 @@ class Evidence:
         parts = self.corrected, mask, self.tissues, mask.with_data(self.raw.data * mask.data)
         brain, mask, tissues, raw = (coarsen(image, 2) for image in parts)
         return brain.with_data(np.stack([brain.data, mask.data, *tissues.data, raw.data]))
+
+    @cached_property
+    def even_head(self) -> Image:
+        """The head without the coil's shading."""
+        return without_shading(self.head)
 
     @cached_property
     def raw_white(self) -> float:

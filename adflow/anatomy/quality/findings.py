@@ -7,8 +7,19 @@ import cc3d
 import numpy as np
 from nibabel.affines import apply_affine
 
-from adflow.anatomy.quality.evidence import Evidence, deep_cerebrum, largest_piece, place, reference, smoothed
+from adflow.anatomy.pose import white_level
+from adflow.anatomy.quality.evidence import (
+    Evidence,
+    Maps,
+    deep_cerebrum,
+    largest_piece,
+    place,
+    reference,
+    smoothed,
+)
 from adflow.anatomy.quality.record import Detailed
+from adflow.anatomy.shading import without_shading
+from adflow.imaging import template
 from adflow.imaging.image import Image
 from adflow.imaging.resample import sample_at
 from adflow.imaging.sampling import as_tensor
@@ -23,7 +34,7 @@ _PATCH = np.radians(14)
 
 def ventricle_percent(scan: Evidence) -> float:
     """Thick fluid deep in the cerebrum, on the side that has less. The warp cannot follow huge ventricles."""
-    raw, mask = scan.aligned.raw, scan.aligned.mask
+    raw, mask = without_shading(Image(scan.aligned.raw, template.FIELD_GRID.affine)).data, scan.aligned.mask
     fluid = (smoothed(raw < 0.55 * np.quantile(raw[mask], 0.8), 3) > 0.5) & deep_cerebrum() & mask
     middle = len(fluid) // 2
     return 200 * min(fluid[:middle].sum(), fluid[middle + 1 :].sum()) / mask.sum()
@@ -53,9 +64,9 @@ def surface_gap_mm(scan: Evidence) -> float:
     rays, weights = _rays()
     points = apply_affine(scan.warp.affine, _CENTER + rays[..., None, :] * _RADII_MM[:, None])
     world = as_tensor(points.reshape(-1, 3).T)
-    head = sample_at(scan.head, world, padding="border").numpy().reshape(points.shape[:-1])
+    head = sample_at(scan.even_head, world, padding="border").numpy().reshape(points.shape[:-1])
     white = sample_at(_joined_white(scan), world).numpy().reshape(points.shape[:-1]) > 0.5
-    skin = _outermost(head > 0.25 * scan.raw_white)
+    skin = _outermost(head > 0.4 * white_level(scan.even_head, scan.warp.affine))
     brain = _outermost(white & np.roll(white, 1, -1) & np.roll(white, 2, -1))  # a speck does not count
     in_view = (skin < _RADII_MM[-1]).all(0)
     # The crowns of the gyri count most, since sulci differ between the sides.
@@ -69,8 +80,8 @@ def surface_gap_mm(scan: Evidence) -> float:
 def _joined_white(scan: Evidence) -> Image:
     """The brain's own white matter. Blood can be as bright, but the cortex lies between them."""
     gm, wm, _ = scan.levels
-    brain, _, _, fraction, *_ = scan.coarse.data
-    white = (fraction > 0.5) & (brain > (gm + wm) / 2)
+    maps = Maps.of(scan.coarse)
+    white = (maps.tissues[1] > 0.5) & (maps.brain > (gm + wm) / 2)
     return scan.coarse.with_data(cc3d.largest_k(white, 1, connectivity=6, binary_image=True) > 0)
 
 

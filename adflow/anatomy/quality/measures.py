@@ -1,7 +1,6 @@
 """The numbers in a scan's QC row."""
 
 import math
-from dataclasses import replace
 from pkgutil import resolve_name
 
 from adflow.anatomy.quality import checks
@@ -24,8 +23,9 @@ def measure_scan(
     contrast. The volumes are those of the ``published`` tissues, if these differ.
     """
     scan = Evidence(head, stripped, corrected, tissues, warp)
-    final = replace(scan, tissues=published or tissues)
-    measures, volumes = together(lambda: _measure_checks(scan), lambda: measure_volumes(final))
+    measures, volumes = together(
+        lambda: _measure_checks(scan), lambda: measure_volumes(scan, published or tissues)
+    )
     return measures | {name: None if ml is None or ml < 0 else ml for name, ml in volumes.items()}
 
 
