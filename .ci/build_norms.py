@@ -83,15 +83,18 @@ def carry_to_old_age(norms, controls, oasis):
 
 
 def joint_model(reference, covariates, controls, oasis):
-    """The cohorts share the shape of the mean and of the spread over age.
+    """The cohorts share the shape of the spread over age, and from the first inner knot that of the mean.
 
     Each has its own level of both, and its own effects of sex and head size. Only IXI's are kept.
+    The slope in youth is free, so that IXI's older people set the level in old age.
     """
     people = [c.person for c in controls] + [Person(p.age, p.sex, p.etiv) for p in oasis.itertuples()]
     is_oasis = np.arange(len(people)) >= len(controls)
     shared = np.array([design_row(reference, covariates, person) for person in people])
     not_of_age = np.delete(shared, range(1, len(reference.knots)), axis=1)
-    design, terms = np.column_stack([shared, not_of_age * is_oasis[:, None]]), shared.shape[1]
+    youth = np.array([max(INNER_KNOTS[0] - person.age, 0) / 30 for person in people])
+    differences = np.column_stack([not_of_age, youth]) * is_oasis[:, None]
+    design, terms = np.column_stack([shared, differences]), shared.shape[1]
     covariance = np.linalg.inv(design.T @ design)
     leverage = np.einsum("ij,jk,ik->i", design, covariance, design)
     position = np.array([age_position(reference, person.age) for person in people])
