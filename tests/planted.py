@@ -60,6 +60,18 @@ def atrophy_in_skull(head, mask, factor):
     return head.with_data(np.where(inside, smaller, head.data).astype(np.float32))
 
 
+def under_array_coil(head, brain, gain=7):
+    """Brighter by ``gain`` times the fourth power of the radius, which is 1 about 1 cm outside the brain."""
+    inside = np.argwhere(brain.data > 0)
+    center, half_axes = (
+        (inside.min(0) + inside.max(0)) / 2,
+        np.ptp(inside, axis=0) / 2 + 10 / head.grid.spacing,
+    )
+    axes = zip(np.indices(head.grid.shape, sparse=True), center, half_axes, strict=True)
+    squared = sum(((index - middle) / half) ** 2 for index, middle, half in axes)
+    return head.with_data((head.data * (1 + gain * squared.clip(max=1.2) ** 2)).astype(np.float32))
+
+
 def rigid_motion(degrees, shift_mm):
     """A rigid matrix from a rotation vector in degrees and a shift."""
     return from_matvec(Rotation.from_rotvec(degrees, degrees=True).as_matrix(), np.array(shift_mm, float))

@@ -20,8 +20,9 @@ To measure change within a person, their raw scans were registered to their own 
 interpolated once and none was the reference (after [@ashburner2013]). An affine fit to the brain was followed
 by a smooth nonlinear one by Gauss-Newton steps, which also removed differences in bias field, contrast and
 blur. Each scan's scale was taken from an affine fit to the skull; where a scan had no skull, scale was not
-corrected. Change in a region's volume is the integral of the Jacobian determinant over it, and a rate is the
-slope of log volume against time.
+corrected. Change in a region's volume is the integral of the Jacobian determinant over it. For the
+hippocampus, the shift of its boundary that remained after registration was added, weighted by its evidence
+against noise. A rate is the slope of log volume against time.
 """
 
 

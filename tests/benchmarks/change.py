@@ -1,6 +1,6 @@
 """Measure change between the rescans in ADFLOW_TEST_DATA, and print the table of docs/validation.md.
 
-    python -m tests.benchmarks.change OUT_DIR [--parts rescans reversed hippocampus brain in-place alone horn]
+    python -m tests.benchmarks.change OUT_DIR [--parts rescans hippocampus brain alone horn shading...]
 
 Every part runs the ``adflow`` command and reads its tables. A second run resumes, so give new code a new
 folder. The cost is in ``speed.py --parts visits``.
@@ -111,9 +111,9 @@ def shrink_hippocampi(head, derivatives):
     return head
 
 
-def shrink_alone(head, derivatives):
+def shrink_alone(head, derivatives, factor=0.95):
     for mask in hippocampi(head, derivatives):
-        head = planted.shrink_alone(head, mask, 0.95, reach_mm=5)
+        head = planted.shrink_alone(head, mask, factor, reach_mm=5)
     return head
 
 
@@ -172,6 +172,28 @@ def reverse(root):
     yield "Scans swapped: the largest sum of the two log changes", {"Sound pairs": text}
 
 
+def shading(root):
+    """One acquisition, with and without an array coil's shading."""
+    unchanged(root)
+
+    def make(person, number):
+        if person == "coil":
+            return (
+                Scan(f"sub-prisma_rec-{('norm', 'raw')[number - 1]}")
+                .path(REAL_DATA / "coil", RAW)
+                .read_bytes()
+            )
+        head = conform(raw_file(person, 1))[0]
+        brain = load_image(visit(person, 1).path(root / "rescans/out", names.BRAIN_MASK))
+        return head if number == 1 else planted.under_array_coil(head, brain)
+
+    for person, found in changes(root / "shading", ["coil", HEADS[2]], make).items():
+        worst, tissue = max(found, key=lambda region: abs(found[region])), found["brain"]
+        text = f"brain {tissue:+.2f}%, hippocampus {found['hippocampus']:+.2f}%, {worst} {found[worst]:+.2f}%"
+        label = "The real pair from an array coil" if person == "coil" else "A shaded copy"
+        yield f"{label}: the last is the worst region", {"Sound pairs": text}
+
+
 def visit_rows(root, counts=(2, 10, 20)):
     """The whole command for a person whose scans are done: the comparison, its maps and the report."""
     person, source = HEADS[1], root / "rescans"
@@ -194,7 +216,7 @@ def visit_rows(root, counts=(2, 10, 20)):
             }
 
 
-_FOCAL = {"moved": False, "people": HEADS[1:4]}
+_FOCAL = {"moved": False, "people": HEADS[:4]}
 _PLANTS = {
     "hippocampus": (
         "5% of each hippocampus, another day",
@@ -205,9 +227,10 @@ _PLANTS = {
     "brain": ("2% of the brain, another day", shrink_brain, ["brain"], {}),
     "in-place": ("5% of each hippocampus, nothing else", shrink_hippocampi, SIDES, {"moved": False}),
     "alone": ("5% of each hippocampus, with nothing moved beyond 5 mm", shrink_alone, SIDES, _FOCAL),
+    "slight": ("The same with 2%", partial(shrink_alone, factor=0.98), SIDES, _FOCAL),
     "horn": ("5% of each hippocampus turned to CSF, with nothing moved", widen_horns, SIDES, _FOCAL),
 }
-PARTS = {"rescans": rescans, "reversed": reverse} | {
+PARTS = {"rescans": rescans, "reversed": reverse, "shading": shading} | {
     name: partial(plant, name=name, label=label, change=change, regions=regions, **options)
     for name, (label, change, regions, options) in _PLANTS.items()
 }

@@ -51,8 +51,8 @@ class Deformation:
     misfit: Tensor
     """The variance that remains between the scans at each voxel."""
 
-    def pull(self, index: int, image: Image, mode: str) -> Tensor:
-        return _pull(image, self.basis, self.coefficients[index], mode)
+    def pull(self, index: int, image: Image, mode: str = "bilinear", grid: Grid | None = None) -> Tensor:
+        return _pull(image, self.basis, self.coefficients[index], mode, grid)
 
 
 def deform(heads: Sequence[Head], brain: Image, white: Image) -> Deformation:
@@ -68,6 +68,11 @@ def deform(heads: Sequence[Head], brain: Image, white: Image) -> Deformation:
     coefficients = [fine.adopt(coarse, field) for field in coefficients]
     coefficients, misfit = _descend([h.fine for h in heads], fine, coefficients, brain, white, _FINE.outlying)
     return Deformation(fine, coefficients, misfit)
+
+
+def fine_basis(grid: Grid) -> Cosines:
+    """The fields that :func:`deform` ends with, on another grid."""
+    return Cosines(grid, _FINE.node_mm, _FINE.stiffness)
 
 
 def _descend(
@@ -110,9 +115,12 @@ def _descend(
     return coefficients, misfit
 
 
-def _pull(image: Image, basis: Cosines, coefficients: Tensor, mode: str = "bilinear") -> Tensor:
-    points = basis.field(coefficients).add_(lattice(basis.grid.shape, basis.grid.affine).movedim(-1, 0))
-    return sample_at(image, points.flatten(1), mode, "border").view(basis.grid.shape)
+def _pull(
+    image: Image, basis: Cosines, coefficients: Tensor, mode: str = "bilinear", grid: Grid | None = None
+) -> Tensor:
+    field, grid = basis.field(coefficients, grid), grid or basis.grid
+    points = field.add_(lattice(grid.shape, grid.affine).movedim(-1, 0))
+    return sample_at(image, points.flatten(1), mode, "border").view(grid.shape)
 
 
 class _Bias:

@@ -41,9 +41,9 @@ class Cosines:
             matrices.append(as_tensor(np.cos(np.pi * np.outer(position, np.arange(waves))) * scale))
         return matrices
 
-    def field(self, coefficients: Tensor) -> Tensor:
-        """Displacements in mm at the grid's voxels."""
-        return _expand(coefficients, self._at_voxels)
+    def field(self, coefficients: Tensor, grid: Grid | None = None) -> Tensor:
+        """Displacements in mm at the voxels of an upright grid; by default the basis's own."""
+        return _expand(coefficients, self._evaluate(grid) if grid else self._at_voxels)
 
     def adopt(self, other: "Cosines", coefficients: Tensor) -> Tensor:
         """The coefficients in this basis of a field in another."""

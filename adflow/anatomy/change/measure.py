@@ -11,8 +11,10 @@ from scipy import ndimage, sparse
 from torch import Tensor
 
 from adflow.anatomy.change.align import align
+from adflow.anatomy.change.boundary import missed_growth
 from adflow.anatomy.change.deform import Deformation, deform
 from adflow.anatomy.change.scans import GREY, WHITE, Head, ScanFiles, load_head, voxel_width
+from adflow.anatomy.change.shading import with_equal_shading
 from adflow.anatomy.change.slices import misplaced
 from adflow.imaging import itk, linear, template
 from adflow.imaging.grid import Grid
@@ -29,7 +31,8 @@ _HEAD_GRID = Grid.upright((96, 116, 96), (-95.3, -135.3, -88.3), 2)
 _MARGIN_MM = 6
 _MASK_BLUR_MM = 2.0
 _DEEP = 0.95
-"""Of the blurred mask, which leaves out its outer 3 mm: the dura and skull do not move with the brain."""
+"""Of the blurred mask, which leaves out its outer 3 mm. The dura and skull do not move with the brain, and
+the edge of a stripped scan is not anatomy."""
 _SHELL_MM = (4.2, 11)
 """The skull, outside the brain's mask. Nearer in, atrophy would affect the fit; further out, the scalp."""
 _LEAST_SHELL = 0.4
@@ -79,22 +82,18 @@ class Change:
 
 
 def measure_change(scans: Sequence[ScanFiles]) -> Change:
-    """Register two or more scans of one person to their mean, and integrate the Jacobians."""
+    """Register two or more scans of one person to their mean, and integrate the Jacobians.
+
+    What these miss at the boundaries of the hippocampi is added.
+    """
     widest = max(voxel_width(load_grid(scan.tissues).spacing) for scan in scans)
-    heads = [load_head(scan, widest) for scan in scans]
-    matrices = np.stack([linear.nearest_rigid(head.affine) for head in heads])
-    heads = _placed(heads, matrices)
-    points = _points(_mean_masks(heads)[0].data > _DEEP)
-    rough, _ = align([head.coarse for head in heads], points[:, ::11], steps=12)
-    heads = _placed(heads, rough)
-    close, agreement = align([head.fine for head in heads], points[:, ::5], steps=4)
-    heads, matrices = _placed(heads, close), matrices @ rough @ close
+    heads, matrices, agreement = _aligned([load_head(scan, widest) for scan in scans])
     brain, white = _mean_masks(heads)
     skull = _fit_skull(heads, brain)
     # The brain's size against the skull's or, without one, against the headers' millimetres.
     sizes = np.linalg.det(matrices) if skull is None else 1 / np.linalg.det(skull)
     box = bounding_box(brain.with_data(brain.data > 0.5), _MARGIN_MM)
-    moving = brain.with_data(brain.data > (0.5 if skull is None else _DEEP))
+    moving = brain.with_data(brain.data > _DEEP)
     deformation = deform(heads, moving.crop(box), white.crop(box))
     members, grid = _members(heads, deformation), deformation.basis.grid
     voxels, where = _map_points(scans, matrices, brain)
@@ -109,14 +108,31 @@ def measure_change(scans: Sequence[ScanFiles]) -> Change:
         for axis in head.blank_axes:
             wrong = misplaced(jacobian, members[[0]].toarray().reshape(grid.shape) > 0, head.fine.grid, axis)
             regions[-1][members @ wrong.ravel() > _MOST_MISPLACED * counts] = np.nan
+    volumes = np.array(regions)
+    for label in template.region_indices("Hippocampus"):
+        mask = Image(members[[label]].toarray().reshape(grid.shape) > 0, grid.affine)
+        volumes[:, label] *= 1 + missed_growth(heads, deformation, label, mask)
     return Change(
-        np.array(regions),
+        volumes,
         np.sqrt(members @ deformation.misfit.numpy().ravel() / counts),
         Image(torch.stack(local).numpy(), MAP_GRID.affine),
         skull is not None,
         agreement,
         tuple(index for index, head in enumerate(heads) if head.blank_axes),
     )
+
+
+def _aligned(heads: Sequence[Head]) -> tuple[list[Head], np.ndarray, float]:
+    """The heads with one shading and their brains aligned, the matrices that did it, and their agreement."""
+    matrices = np.stack([linear.nearest_rigid(head.affine) for head in heads])
+    heads = _placed(heads, matrices)
+    points = _points(_mean_masks(heads)[0].data > _DEEP)
+    rough, _ = align([head.coarse for head in heads], points[:, ::11], steps=12)
+    heads = _placed(heads, rough)
+    brain, _ = _mean_masks(heads)
+    heads = with_equal_shading(heads, brain, _fit_skull(heads, brain))
+    close, agreement = align([head.fine for head in heads], points[:, ::5], steps=4)
+    return _placed(heads, close), matrices @ rough @ close, agreement
 
 
 def _placed(heads: Sequence[Head], matrices: np.ndarray) -> list[Head]:

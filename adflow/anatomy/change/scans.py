@@ -7,6 +7,7 @@ import numpy as np
 
 from adflow.anatomy.change.slices import blank_slices
 from adflow.anatomy.conform import conform
+from adflow.anatomy.shading import without_shading
 from adflow.errors import ScanError
 from adflow.imaging import itk
 from adflow.imaging.image import Image, bounding_box, read_stored
@@ -69,7 +70,7 @@ def load_head(files: ScanFiles, widest_mm: float) -> Head:
     if not raw.grid.matches(brain.grid):
         raise ScanError(f"{files.raw.name} is not the image that was processed; process it with --overwrite")
     missing = _VOXEL_BLUR**2 * max(widest_mm**2 - voxel_width(raw.grid.spacing) ** 2, 0)
-    fine = blur(raw, np.sqrt(_BLUR_MM**2 + missing))
+    fine = blur(without_shading(raw), np.sqrt(_BLUR_MM**2 + missing))
     some = (slice(None, None, 3),) * 3
     fine.data[...] /= np.median(fine.data[some][brain.data[some] == WHITE])
     coarse = blur(coarsen(fine, COARSE_MM), COARSE_MM / 2)

@@ -8,11 +8,11 @@ import torch
 from nibabel.affines import apply_affine
 
 from adflow.anatomy.change.measure import measure_change
-from adflow.anatomy.change.scans import ScanFiles, load_head
+from adflow.anatomy.change.scans import FLUID, ScanFiles, load_head
 from adflow.bids import names
 from adflow.errors import ScanError
 from adflow.imaging import itk, template
-from adflow.imaging.image import Image, save_image
+from adflow.imaging.image import Image, load_image, save_image
 from adflow.imaging.resample import resample
 from adflow.imaging.threads import repeatable_threads
 from adflow.imaging.transforms import Warp
@@ -77,6 +77,33 @@ def test_the_map_has_the_loss_in_its_place_and_nothing_outside_the_brain(change)
     atlas = resample(template.load_atlas(), change.local.grid, mode="nearest").data
     assert (local[atlas == LEFT].mean(), local[atlas == RIGHT].mean()) == pytest.approx((-5, 0), abs=1.2)
     assert not change.local.data[:, resample(template.load_mask(), change.local.grid).data == 0].any()
+
+
+def test_sharply_bounded_losses_of_the_hippocampus_are_read_in_full(demo_run, scan, visits):
+    """The left shrinks alone, and part of the right turns to CSF."""
+    head, regions = demo_head(), demo_run.image(names.REGIONS)
+    left, right = (regions.with_data(regions.data == label) for label in (LEFT, RIGHT))
+    csf = np.quantile(head.data[demo_run.image(names.TISSUE_LABELS).data == FLUID], 0.35)
+    shrunk, eroded = (
+        planted.shrink_alone(head, left, 0.95, 5),
+        planted.widen_horns(head, [left, right], csf, 0.95),
+    )
+    is_left = np.arange(head.grid.shape[0])[:, None, None] < head.grid.shape[0] // 2
+    with repeatable_threads():
+        change = measure_change(
+            [visits[0], scan("sharp", head.with_data(np.where(is_left, shrunk.data, eroded.data)))]
+        )
+    assert percent(change, 1)[[LEFT, RIGHT]] == pytest.approx([-5, -5], abs=1)
+
+
+def test_an_array_coil_is_no_change(demo_run, visits):
+    head = load_image(visits[0].raw)
+    shaded = planted.under_array_coil(head, demo_run.image(names.BRAIN_MASK))
+    copy = replace(visits[0], raw=save_image(shaded, visits[0].raw.with_name("shaded.nii")))
+    with repeatable_threads():
+        found = percent(measure_change([visits[0], copy]), 1)
+    assert np.abs(found[[BRAIN, LEFT, RIGHT]]).max() < 0.15
+    assert np.nanmax(np.abs(found)) < 1
 
 
 def test_stripped_scans_give_the_same_in_any_order_and_on_any_number_of_threads(demo_run, scan):
