@@ -189,7 +189,7 @@ STAGES = (
     Stage(
         CHANGE,
         "person",
-        1,
+        2,
         "adflow.workflows.change:init_change_wf",
         _times_and_scanners,
         reads_labels=True,

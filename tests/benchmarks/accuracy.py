@@ -18,6 +18,7 @@ from adflow.engines.registry import ENGINES
 from adflow.imaging.image import load_image
 from adflow.imaging.resample import resample
 from tests import planted
+from tests.benchmarks import raw_heads
 from tests.benchmarks.old_heads import score_coarse, score_lesions, score_old_heads, score_turned
 from tests.benchmarks.regions import score_regions
 from tests.benchmarks.runs import manual, participants, run
@@ -142,6 +143,10 @@ def score_planted(out, engine):
 
 
 PARTS = {
+    "dlmuse": raw_heads.score_against_dlmuse,
+    "freesurfer": raw_heads.score_against_freesurfer,
+    "repeats": raw_heads.score_repeats,
+    "shortcuts": raw_heads.score_shortcuts,
     "malc": score_malc,
     "phantom": score_phantom,
     "ixi": score_ixi,

@@ -20,8 +20,8 @@ from adflow.imaging.threads import constant
 
 _LARGE_ML = 2000
 _SPILL_MM = 8
-_ALIKE = 0.77
-"""Wrong fits correlated at up to 0.73 with the template after the warp, and sound ones at 0.83 or more."""
+_ALIKE = 0.83
+"""Wrong fits correlated at up to 0.82 with the template after the warp, and sound ones at 0.87 or more."""
 
 
 def brain_mask_ml(scan: Evidence) -> float:
