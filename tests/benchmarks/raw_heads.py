@@ -38,7 +38,7 @@ DLMUSE = {
     **{"Medial Orbitofrontal": [124, 140, 186], "Anterior Cingulate": [100], "Posterior Cingulate": [138]},
     "Isthmus Cingulate": [166],
 }
-"""The nearest labels to our regions, on the right. The two protocols draw the cortex's borders differently."""
+"""The nearest labels to our regions, on the right. The protocols draw the cortex's borders differently."""
 SMALLEST_ML = 0.5
 """A smaller region is in the full table, but is not named as the worst."""
 OTHER_SIDE = {"Left": "Right", "Right": "Left"}
@@ -211,7 +211,7 @@ def score_shortcuts(out, engine):
         worst, more = max(moved, key=moved.get), sum(moved[name] > by_rescans[name] for name in moved)
         hippocampus = max(moved[f"{side} Hippocampus"] for side in OTHER_SIDE)
         yield (
-            f"{label}: median region; hippocampus; worst region (its rescans); regions moved more than by rescans",
+            f"{label}: median region; hippocampus; worst (its rescans); regions beyond their rescans",
             f"{np.median(list(moved.values())):.2f}%; {hippocampus:.2f}%; "
             f"{moved[worst]:.1f}%, {worst} ({by_rescans[worst]:.1f}%); {more} of {len(moved)}",
         )

@@ -42,7 +42,9 @@ def find_hippocampus(brain: Image, regions: Image, shares: Image, warp: Warp, in
     against_aliasing = 0.4 * np.sqrt(max(part.grid.spacing.min() ** 2 - 1, 0))
     likely, possible = resample(blur(answers, against_aliasing), part.grid).data
     by_atlas = shares.data[box] * (regions.data[box] == index)
-    return part.with_data(_one_piece(np.maximum(likely, possible * by_atlas) * (part.data > 0)))
+    # Where the white matter under the hippocampus has wasted away, the network runs on into the cortex.
+    allowed = (part.data > 0) & ~np.isin(regions.data[box], template.region_indices("Entorhinal"))
+    return part.with_data(_one_piece(np.maximum(likely, possible * by_atlas) * allowed))
 
 
 @cache
