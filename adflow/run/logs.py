@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from pkgutil import resolve_name
 
 from adflow import __version__
 from adflow.bids.locks import lock_shared_files
@@ -20,7 +21,7 @@ from adflow.files import digest, read_json, write_json, write_text
 from adflow.models.folder import read_model
 from adflow.stats.norms.file import read_norms
 from adflow.study.counts import count_scans
-from adflow.workflows.settings import Job, Settings
+from adflow.workflows.settings import Job, PersonJob, Settings
 from adflow.workflows.stages import STAGES
 
 _NOT_COUNTED = "*The group level adds the numbers of scans here.*"
@@ -92,7 +93,7 @@ def _write_if_changed(file: Path, text: str) -> bool:
 
 
 def write_plan(settings: Settings, logs: Path, with_methods: bool = False) -> None:
-    """Draw the graph of a scan, and for a dry run describe it too."""
+    """Draw the graph of a scan and of a person, and for a dry run describe the scan's too."""
     from adflow.workflows.graph import figure, steps, vector  # These load Nipype, which the parent avoids.
     from adflow.workflows.scan import init_scan_wf
 
@@ -100,7 +101,9 @@ def write_plan(settings: Settings, logs: Path, with_methods: bool = False) -> No
     stages = [stage for stage in STAGES if stage.scope == "scan" and asked_for.get(stage.name, True)]
     due = {stage.name: Provenance(stage.revision, "") for stage in stages}
     workflow = init_scan_wf(settings=settings, job=Job(_EXAMPLE, due))
-    graph = steps.steps_of(workflow)
+    person = PersonJob(scan_of(_EXAMPLE).person, sources=())
+    later = (resolve_name(stage.workflow) for stage in STAGES if stage.scope == "person")
+    graph = steps.steps_of(workflow, *(factory(settings=settings, job=person) for factory in later))
     drawing = figure.draw(graph)
     with lock_shared_files(settings.out_dir):
         if with_methods:

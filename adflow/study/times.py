@@ -19,6 +19,8 @@ def can_compare(results: Sequence[Result]) -> bool:
 
 def read_times(bids_dir: Path, labels: Path | None, scans: Sequence[Scan]) -> Times:
     """A faulty table leaves the order unknown. Its error may quote a cell, and the commands print it."""
+    if not scans:
+        return Times()
     try:
         return times_in(Labels(labels or bids_dir, scans, bids_dir), scans, named=labels is not None)
     except DatasetError:

@@ -1,5 +1,6 @@
 """Methods text and graphs. ``make generated`` rewrites the committed drawings."""
 
+import io
 import pickle
 import re
 import shutil
@@ -10,6 +11,7 @@ import networkx
 import numpy as np
 import pytest
 from nipype import Function, IdentityInterface, Node, Workflow
+from PIL import ImageFont
 
 from adflow.bids import names
 from adflow.bids.products import PRODUCTS
@@ -87,7 +89,28 @@ def test_a_users_words_stay_text_in_the_figure():
     pdf = to_pdf(drawing)
     assert f"<{words.encode('cp1252').hex()}> Tj" in pdf
     starts = [int(start) for start in re.findall(r"^(\d{10}) 00000 n", pdf, re.MULTILINE)]
-    assert [pdf[start : start + 7] for start in starts] == [f"{number} 0 obj" for number in (1, 2, 3, 4)]
+    assert [pdf[start:].split("\n")[0] for start in starts] == [f"{number} 0 obj" for number in range(1, 14)]
+
+
+def test_the_pdf_embeds_its_fonts():
+    pdf = (REPOSITORY / "workflows/graphs/fast.pdf").read_text()
+    streams = re.findall(r"/ASCIIHexDecode>>\nstream\n([^>]+)", pdf)
+    fonts = [ImageFont.truetype(io.BytesIO(bytes.fromhex(stream))) for stream in streams]
+    assert [font.getname()[1] for font in fonts] == ["Regular", "Bold", "Italic"]
+    assert pdf.count("/Type /Font ") == pdf.count("/FontFile2") == 3
+    assert "/Widths [278 278 355 556 " in pdf  # as in Helvetica, from the space on
+
+
+def test_change_follows_the_regions_and_the_verdict(tmp_path):
+    dot = (logs_for("fast", tmp_path) / "workflow.dot").read_text()
+    step = dict(re.findall(r'"(.+)" \[label="([\w ]+)', dot))
+    edges = {(step[first], step[second]) for first, second in re.findall(r'"(.+)" -> "(.+)"', dot)}
+    assert {edge for edge in edges if "Longitudinal registration" in edge} == {
+        ("Parcellation", "Longitudinal registration"),
+        ("Participant data", "Longitudinal registration"),
+        ("Longitudinal registration", "Regional change"),
+        ("Longitudinal registration", "Voxelwise change"),
+    }
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from adflow.bids import names
 from adflow.bids.raw import scan_of
 from adflow.bids.results import Result, read_stored_result
 from adflow.bids.tsv import write_tsv
+from adflow.captions import Caption
 from adflow.cohort.columns import column_key
 from adflow.errors import ScanError
 from adflow.files import write_json
@@ -34,6 +35,7 @@ _MISFIT = "the scans disagree in this region"
 _DAMAGED = "a slice of {} is blank, so there is no map, and regions in misplaced slices have no volume"
 
 
+@Caption("Longitudinal registration", "several visits of a person, to their mean", "Jacobian determinants")
 def register_scans(bids_dir: Path, out_dir: Path, sources: Sequence[Path], space: str, folder: Path) -> Path:
     """Measure change from the raw scans and their published derivatives. Returns a work file."""
     suffixes = (names.TISSUE_LABELS, names.REGIONS, names.transform("T1w", space))
@@ -55,6 +57,7 @@ def flag_scans(change: Path, bids_dir: Path, sources: Sequence[Path], scanners: 
     return [*scanners, *(flag for flag, is_so in found.items() if is_so), *damaged]
 
 
+@Caption("Regional change", "Jacobian integration, boundary shift", "volumes by visit, annual rates")
 def change_table(
     change: Path,
     bids_dir: Path,
@@ -85,6 +88,7 @@ def change_table(
     return [write_tsv(folder / names.CHANGE, with_times(rows, times), COLUMNS)]
 
 
+@Caption("Voxelwise change", "first to last visit", "maps of percent change")
 def change_maps(
     change: Path, sources: Sequence[Path], times: Times, flags: Sequence[str], space: str, folder: Path
 ) -> list[Path]:

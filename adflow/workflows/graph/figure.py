@@ -13,7 +13,7 @@ from adflow.workflows.graph.vector import Drawing, Point, Shape, Style, Text
 
 _PAGE = 502
 """With its margins, the figure is 180 mm wide."""
-_WIDEST_BOX, _PADDING, _GAP, _ROW_GAP, _MARGIN = 150, 4, 8, 12, 4
+_WIDEST_BOX, _PADDING, _GAP, _ROW_GAP, _MARGIN = 150, 3, 8, 10, 4
 _FONT_SIZE, _LINE_HEIGHT = 7, 8.4
 _LETTER_WIDTHS: dict[Style, float] = {"bold": 3.8, "plain": 3.45, "italic": 3.45}
 """A little more than the mean in English, so that a line fits its box."""

@@ -1,5 +1,6 @@
 """The steps of a Nipype graph that a reader needs, and which of them feeds which."""
 
+import itertools
 import json
 from collections.abc import Iterator
 
@@ -8,16 +9,33 @@ from nipype import IdentityInterface, Node
 
 from adflow.workflows.base import DescribedWorkflow
 
+_READ_FOR_A_PERSON = {"qc", "verdict", "volumes_ml"}
+"""A person's stages start from the usable scans and their regions. These are files, so Nipype has no edge."""
 
-def steps_of(workflow: DescribedWorkflow) -> networkx.DiGraph:
+
+def steps_of(scan: DescribedWorkflow, *person: DescribedWorkflow) -> networkx.DiGraph:
     """The nodes with a ``caption``, by their full names, without the edges that a longer path implies."""
-    flat, steps = workflow.flat_graph(), networkx.DiGraph()
-    shown = sorted(filter(_is_shown, flat), key=lambda node: node.fullname)
+    flat = scan.flat_graph()
+    givers = (node for node in flat if _READ_FOR_A_PERSON & {*getattr(node.interface, "output_names", ())})
+    read = {
+        name for node in givers for name in ([node.fullname] if _is_shown(node) else _sources(flat, node))
+    }
+    steps = _shown(flat)
+    for later in (_shown(workflow.flat_graph()) for workflow in person):
+        steps.update(later)
+        steps.add_edges_from(
+            itertools.product(sorted(read), next(networkx.topological_generations(later), ()))
+        )
+    steps.remove_edges_from(steps.edges - networkx.transitive_reduction(steps).edges)
+    return steps
+
+
+def _shown(flat: networkx.DiGraph) -> networkx.DiGraph:
+    steps, shown = networkx.DiGraph(), sorted(filter(_is_shown, flat), key=lambda node: node.fullname)
     steps.add_nodes_from((node.fullname, {"caption": node.caption}) for node in shown)
     steps.add_edges_from(
         sorted({(source, node.fullname) for node in shown for source in _sources(flat, node)})
     )
-    steps.remove_edges_from(steps.edges - networkx.transitive_reduction(steps).edges)
     return steps
 
 

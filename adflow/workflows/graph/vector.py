@@ -3,16 +3,22 @@
 Loading matplotlib for this would add a second to every run, and clusters seldom have Graphviz.
 """
 
+import itertools
 from dataclasses import dataclass
 from html import escape
 from typing import Literal
 
+from PIL import ImageFont
+
+from adflow.data import DATA_DIR
+
 Point = tuple[float, float]
 Style = Literal["plain", "bold", "italic"]
 
-_FONTS = {"plain": "Helvetica", "bold": "Helvetica-Bold", "italic": "Helvetica-Oblique"}
+_FONTS = {"plain": "Arimo-Regular", "bold": "Arimo-Bold", "italic": "Arimo-Italic"}
 _SVG_FONTS = {"plain": "", "bold": ' font-weight="bold"', "italic": ' font-style="italic"'}
 _LINE_WIDTH = 0.6
+_ENCODING, _CODES = "cp1252", range(32, 256)
 
 
 @dataclass(frozen=True)
@@ -62,18 +68,16 @@ def to_svg(drawing: Drawing) -> str:
 
 
 def to_pdf(drawing: Drawing) -> str:
-    """It is all ASCII. Its fonts are those that every reader has, and show ``?`` for other alphabets."""
-    fonts = " ".join(
-        f"/{style} <</Type /Font /Subtype /Type1 /BaseFont /{name} /Encoding /WinAnsiEncoding>>"
-        for style, name in _FONTS.items()
-    )
-    page = _pdf_commands(drawing)
+    """It is all ASCII. Its fonts are embedded, and show ``?`` for other alphabets."""
+    numbers = dict(zip(_FONTS, itertools.count(5, 3)))
+    fonts = " ".join(f"/{style} {number} 0 R" for style, number in numbers.items())
     objects = (
         "<</Type /Catalog /Pages 2 0 R>>",
         "<</Type /Pages /Kids [3 0 R] /Count 1>>",
         f"<</Type /Page /Parent 2 0 R /MediaBox [0 0 {drawing.width} {drawing.height}] /Contents 4 0 R "
         f"/Resources <</Font <<{fonts}>>>>>>",
-        f"<</Length {len(page)}>>\nstream\n{page}\nendstream",
+        _pdf_stream(_pdf_commands(drawing)),
+        *(part for style, number in numbers.items() for part in _pdf_font(_FONTS[style], number)),
     )
     body, index = "%PDF-1.4\n", f"xref\n0 {len(objects) + 1}\n0000000000 65535 f \n"
     for number, content in enumerate(objects, 1):
@@ -81,6 +85,28 @@ def to_pdf(drawing: Drawing) -> str:
         body += f"{number} 0 obj\n{content}\nendobj\n"
     trailer = f"trailer\n<</Size {len(objects) + 1} /Root 1 0 R>>\nstartxref\n{len(body)}\n%%EOF\n"
     return body + index + trailer
+
+
+def _pdf_font(name: str, number: int) -> tuple[str, str, str]:
+    """The objects from ``number`` on: the font, its descriptor and its file."""
+    file = DATA_DIR / "fonts" / f"{name}.ttf"
+    font, content = ImageFont.truetype(file, 1000, layout_engine=ImageFont.Layout.BASIC), file.read_bytes()
+    widths = " ".join(
+        f"{font.getlength(letter):.0f}" for letter in bytes(_CODES).decode(_ENCODING, "replace")
+    )
+    ascent, descent = font.getmetrics()
+    flags, angle = (96, -12) if name.endswith("Italic") else (32, 0)
+    return (
+        f"<</Type /Font /Subtype /TrueType /BaseFont /{name} /Encoding /WinAnsiEncoding "
+        f"/FontDescriptor {number + 1} 0 R /FirstChar {_CODES[0]} /LastChar {_CODES[-1]} /Widths [{widths}]>>",
+        f"<</Type /FontDescriptor /FontName /{name} /Flags {flags} /ItalicAngle {angle} /Ascent {ascent} "
+        f"/Descent {-descent} /CapHeight 688 /StemV 80 /FontBBox [0 0 0 0] /FontFile2 {number + 2} 0 R>>",
+        _pdf_stream(content.hex("\n", -40) + ">", f" /Length1 {len(content)} /Filter /ASCIIHexDecode"),
+    )
+
+
+def _pdf_stream(content: str, entries: str = "") -> str:
+    return f"<</Length {len(content)}{entries}>>\nstream\n{content}\nendstream"
 
 
 def _pdf_commands(drawing: Drawing) -> str:
@@ -91,7 +117,7 @@ def _pdf_commands(drawing: Drawing) -> str:
         lines.append(f"{_rgb(shape.colour)} RG {fill}{_numbers(shape.start)} m {path} {paint}")
     lines += [
         f"BT {_rgb(text.colour)} rg /{text.style} {text.size} Tf 1 0 0 -1 {_numbers(text.start)} Tm "
-        f"<{text.words.encode('cp1252', 'replace').hex()}> Tj ET"
+        f"<{text.words.encode(_ENCODING, 'replace').hex()}> Tj ET"
         for text in drawing.texts
     ]
     return "\n".join(lines)
