@@ -104,6 +104,38 @@ def test_a_key_rates_only_the_scan_in_view(review, ann, move, expected):
     assert scan in seen and scan not in before and scan == (expected or scan)
 
 
+def test_a_clicked_button_gets_its_reason_and_space_does_not_press_it_again(review, ann):
+    review.open(ann, "AN")
+    ann.click("[value=pass]")
+    ann.press("r", "x", "Escape")
+    assert ann.ask('return all(".scan input")[0].value;') == "x"
+    ann.click("[value=warn]")
+    ann.press("j", "k", "f", "f", "f", " ")
+    ann.click("#undo")
+    ann.press(" ")
+    assert pressed(ann) == {"sub-00": "fail", "sub-01": "fail"}
+
+
+def test_ratings_under_other_initials_are_marked_until_they_are_saved(review, ann):
+    review.open(ann, "A")
+    ann.press("f", "f")
+    review.open(ann, "N")
+    assert ann.texts("#count.unsaved") == ["0 of 30 rated; 2 unsaved under other initials or of other scans"]
+    review.save(ann)
+    assert (ann.texts("#count.unsaved"), review.verdicts()) == ([], {"sub-00": "fail", "sub-01": "fail"})
+
+
+def test_a_row_that_was_changed_by_hand_in_one_of_two_saves_shows_as_a_disagreement(review, ann):
+    review.open(ann, "AN")
+    ann.press("p")
+    _, second = review.save(ann), review.save(ann)
+    write_text(second, second.read_text().replace("pass", "fail"))
+    review.rerun()
+    ann.reload()
+    assert review.verdicts() == {"sub-00": "fail"}
+    assert ann.texts(".others")[0] == "AN: fail. The raters disagree, and the worse verdict counts."
+
+
 def test_undo_restores_a_rating_and_its_reason_also_after_a_save(review, ann):
     review.open(ann, "AN")
     ann.press("f", "r", *"blur", "Enter", "k", "p", "w", "z", "z")

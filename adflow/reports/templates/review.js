@@ -6,16 +6,19 @@ const STATES = { unsaved: "unsaved", saved: "saved, not yet read by adflow" };
 const undoSteps = [];
 let rater = localStorage.getItem(`${PREFIX}rater`) ?? "";
 let current = 0;
+// How far the page was scrolled when that scan was chosen. A click can choose one that is only partly in view.
+let chosenAt = 0;
 // The scan that a key has just rated, until the rater goes elsewhere. R gives the reason for that one.
 let justRated = null;
+// Edits that no row shows: those under other initials, and those of scans that have left the page.
+let unsavedElsewhere = 0;
 
 const isSettled = (row) => stored[row.scan]?.some((other) => !other.rater && !other.lapsed);
 const isRated = (row) => row.own.verdict || isSettled(row);
 
 function othersSay(row) {
-  const others = (stored[row.scan] ?? []).filter(
-    (other) => other.verdict && !other.lapsed && !(rater && isSameRater(other.rater, rater)),
-  );
+  const own = storedBy(row.scan, rater);
+  const others = (stored[row.scan] ?? []).filter((other) => other.verdict && !other.lapsed && other !== own);
   const said = others.map(
     (other) => `${other.rater || "Settled in ratings.tsv"}: ${other.verdict}${other.reason && ` (${other.reason})`}.`,
   );
@@ -36,12 +39,15 @@ function show(row) {
 function refresh(changed = rows) {
   changed.forEach(show);
   const [unsaved, saved] = Object.keys(STATES).map((state) => rows.filter(({ own }) => own.state === state).length);
+  if (changed === rows) unsavedElsewhere = allEdits().filter((edit) => !edit.file).length - unsaved;
   const parts = [
     `${rows.filter(isRated).length} of ${rows.length} rated`,
     unsaved && `${unsaved} ${STATES.unsaved}`,
+    unsavedElsewhere && `${unsavedElsewhere} unsaved under other initials or of other scans`,
     saved && `${saved} ${STATES.saved}`,
   ];
-  Object.assign(count, { textContent: parts.filter(Boolean).join("; "), className: unsaved ? "unsaved" : "" });
+  count.textContent = parts.filter(Boolean).join("; ");
+  count.className = unsaved || unsavedElsewhere ? "unsaved" : "";
 }
 
 function change(row, rating, isNewStep = true) {
@@ -75,6 +81,7 @@ function undo() {
 
 function save() {
   if (rater) {
+    sign(rater);
     last.textContent = `Saved as ${download(rater)}. Put it into the folder of this page.`;
     refresh();
   } else {
@@ -98,6 +105,7 @@ function go(index, scroll = true) {
   rows[current].element.setAttribute("aria-current", "true");
   sessionStorage.setItem(`${PREFIX}place`, rows[current].scan);
   if (scroll) bringIntoView(rows[current]);
+  chosenAt = scrollY;
 }
 
 function bringIntoView({ element }) {
@@ -203,10 +211,12 @@ addEventListener("keydown", (event) => {
     if (name === "enter" && event.target !== initials && rows[current].own.verdict) go(current + 1);
   } else if (KEYS[name] && rows.length && (name === "z" || !(event.ctrlKey || event.metaKey || event.altKey))) {
     event.preventDefault();
-    followView();
+    if (scrollY !== chosenAt) followView();
     KEYS[name](event);
   }
 });
+// A button that kept the focus would be pressed again by Space or Enter, wherever its scan then is.
+addEventListener("click", ({ target }) => target.matches("button") && target.blur());
 addEventListener("scroll", followView);
 addEventListener("resize", followView);
 // Another tab may have rated meanwhile. One event comes for each item, so they are gathered.

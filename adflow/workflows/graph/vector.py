@@ -98,7 +98,8 @@ def _pdf_font(name: str, number: int) -> tuple[str, str, str]:
     flags, angle = (96, -12) if name.endswith("Italic") else (32, 0)
     return (
         f"<</Type /Font /Subtype /TrueType /BaseFont /{name} /Encoding /WinAnsiEncoding "
-        f"/FontDescriptor {number + 1} 0 R /FirstChar {_CODES[0]} /LastChar {_CODES[-1]} /Widths [{widths}]>>",
+        f"/FirstChar {_CODES[0]} /LastChar {_CODES[-1]} /FontDescriptor {number + 1} 0 R "
+        f"/Widths [{widths}]>>",
         f"<</Type /FontDescriptor /FontName /{name} /Flags {flags} /ItalicAngle {angle} /Ascent {ascent} "
         f"/Descent {-descent} /CapHeight 688 /StemV 80 /FontBBox [0 0 0 0] /FontFile2 {number + 2} 0 R>>",
         _pdf_stream(content.hex("\n", -40) + ">", f" /Length1 {len(content)} /Filter /ASCIIHexDecode"),
