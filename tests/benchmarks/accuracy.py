@@ -18,7 +18,7 @@ from adflow.engines.registry import ENGINES
 from adflow.imaging.image import load_image
 from adflow.imaging.resample import resample
 from tests import planted
-from tests.benchmarks import raw_heads
+from tests.benchmarks import raw_heads, thickness
 from tests.benchmarks.old_heads import score_coarse, score_lesions, score_old_heads, score_turned
 from tests.benchmarks.regions import score_regions
 from tests.benchmarks.runs import manual, participants, run
@@ -147,6 +147,10 @@ PARTS = {
     "freesurfer": raw_heads.score_against_freesurfer,
     "repeats": raw_heads.score_repeats,
     "shortcuts": raw_heads.score_shortcuts,
+    "cortex": thickness.score_phantoms,
+    "thickness": thickness.score_real,
+    "thinning": thickness.score_thinning,
+    "voxels": thickness.score_voxel_sizes,
     "malc": score_malc,
     "phantom": score_phantom,
     "ixi": score_ixi,
@@ -168,6 +172,7 @@ def main():
     table = {}
     for engine, part in itertools.product(arguments.engines, arguments.parts):
         for measure, value in PARTS[part](arguments.out_dir / engine, engine):
+            print(f"{engine}: {measure}: {value}", flush=True)
             table.setdefault(measure, {})[engine] = value
     print(f"| Measure | {' | '.join(arguments.engines)} |\n|---|{'---|' * len(arguments.engines)}")
     for measure, values in table.items():

@@ -14,7 +14,7 @@ from tests.datasets import REAL_DATA, make_dataset
 from tests.scoring import dice, on_grid_of
 
 QUARTER_TURNS = ((90, 0, 0), (0, 90, 0), (0, 0, 90), (-90, 0, 0), (0, -90, 0), (0, 0, -90))
-COARSE_HEADS = ("sub-IXI448", "sub-IXI216", "sub-IXI033")
+COARSE_HEADS = ("sub-IXI056", "sub-IXI165", "sub-IXI511", "sub-IXI609")
 """No constant was chosen by resampling these, or by planting atrophy in them."""
 
 
