@@ -14,7 +14,7 @@ from adflow.anatomy.thickness.rays import DENOISE_MM, OFFSETS_MM, START, STEP_MM
 
 _REFINEMENTS = 2
 _WHITE_MM = -1.4
-"""Where white matter is read: clear of the border, and still inside a thin gyrus."""
+"""Where white matter is read: clear of the border. In a thin blade it would be mixed with the far side."""
 _BLUR_VOXELS = 0.6
 """The sigma of an edge that was imaged in voxels and then interpolated."""
 _FURTHEST_INNER_MM = 1.3
@@ -39,7 +39,8 @@ class Borders:
 
 def find_borders(rays: Rays) -> Borders:
     """Alternate between the borders and the cortex's intensity, which is read midway between them."""
-    white = rays.local_mean(rays.intensity(_WHITE_MM))
+    is_in_thick_white = rays.profiles[0] > rays.profiles[START - 2]
+    white = rays.local_mean(rays.intensity(_WHITE_MM), is_in_thick_white)
     image_blur = _BLUR_VOXELS * rays.brain.grid.spacing.mean()
     borders = _borders(rays, white, rays.grey, overlap=0)
     for _ in range(_REFINEMENTS):
