@@ -154,7 +154,8 @@ def plant(root, *, name, label, change, regions, moved=True, people=HEADS):
 
     def make(person, number):
         head = change(
-            conform(raw_file(person, number))[0], partial(visit(person, number).path, source / "out")
+            conform(raw_file(person, number), fill_blank=False)[0],
+            partial(visit(person, number).path, source / "out"),
         )
         drift = 0.01 if person in HEADS else 0  # Without a skull it would count as change.
         return another_day(head, int(person), drift) if moved else head
