@@ -112,7 +112,7 @@ def beyond_the_brain(image):
     points = apply_affine(image.affine, np.argwhere(image.data))
     distance = template.distance_from_brain()
     voxels = apply_affine(np.linalg.inv(distance.affine), points).T
-    farthest = ndimage.map_coordinates(distance.data, voxels, order=1, mode="nearest").max()
+    farthest = ndimage.map_coordinates(distance.data, voxels, order=1, mode="nearest").max(initial=0)
     return int(((points[:, 1] > 40) & (points[:, 2] < -35)).sum()), float(farthest)
 
 
@@ -121,6 +121,14 @@ def outside_the_mask(result):
     outside = result.image("desc-brain_mask.nii.gz").data == 0
     files = (result.out / result.scan.folder).glob("*.nii.gz")
     return {f.name: np.count_nonzero(load_image(f).data[outside]) for f in files if "_space-" not in f.name}
+
+
+def solved_labels(volumes, effects):
+    """Who has the tested label, from ``group_volumes.tsv`` and an analysis's effect in each region.
+
+    Each effect is one weighted sum of the people's volumes, so the weights can be solved for.
+    """
+    return np.linalg.lstsq(volumes[effects.index + "_ml"].to_numpy().T, effects, rcond=None)[0] > 0
 
 
 def recovered(out_dir):

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
+from unittest import mock
 
 import pytest
 
@@ -159,6 +160,7 @@ def test_030_keeps_its_scores_and_the_own_ones_become_private(released_030, run_
     assert before[0][0]["status"] == "ok" and len(before[1]) == 2
     said = run_030(first)
     assert "Moved the z-scores or predictions" in said and "--labels" in said
+    assert ("group level before you share" in said) == (first == "participant")
     said = run_030("participant")
     assert "already done" in said and all(f"--{name} '" in said for name in ("norms", "model", "atlas"))
     run_030("group")
@@ -224,6 +226,9 @@ def test_030s_analysis_moves_whole_and_is_listed(released_030, tmp_path):
     study = shutil.copytree(released_030 / "study", tmp_path / "study")
     files = snapshot(study / "out").items()
     analysis = {name: content for name, content in files if name.startswith(("group_vbm-", "group_regions-"))}
+    with mock.patch("adflow.stats.analysis.outputs.write_results", side_effect=OSError("The disk is full")):
+        failed = adflow_here(study / "bids", study / "out", "group", "--label-column", "diagnosis")
+    assert "disk is full" in failed.stderr and snapshot(study / "out").items() == files
     done = adflow_here(study / "bids", study / "out", "group")
     assert "Moved the analysis diagnosis" in done.stdout, done.stdout + done.stderr
     assert analysis and snapshot(study / "out.private").items() >= analysis.items()

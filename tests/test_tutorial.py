@@ -29,7 +29,7 @@ from adflow.run.execution import execute
 from adflow.run.person import Report
 from tests import planted
 from tests.datasets import adflow_here, demo_head, make_dataset
-from tests.privacy import recovered
+from tests.privacy import recovered, solved_labels
 from tests.reports.browser import Browser
 from tests.reports.synthetic import LEFT_HIPPOCAMPUS, MODULATED, distance_from_hippocampus
 from tests.test_docs import PAGES, examples
@@ -194,6 +194,23 @@ def test_the_methods_describe_each_step_and_have_every_reference(study):
     for words in ("study-norms", "change within a person", "site as categorical", "rate of change"):
         assert words in methods
     assert set(re.findall(r"@(\w+)", methods)) == set(re.findall(r"@\w+\{(\w+),", references))
+
+
+def test_the_diagnoses_can_be_solved_for_only_with_the_private_folder(study):
+    volumes = table(study / "derivatives/group_volumes.tsv").drop_duplicates("participant_id")
+    volumes = volumes.query("verdict != 'fail'")
+
+    def solutions(folder):
+        for found in map(table, folder.glob("group_*.tsv")):
+            if {"region", "effect"} <= set(found):
+                effects = found.set_index("region")["effect"].dropna()
+                effects = effects[(effects.index + "_ml").isin(volumes.columns)]
+                yield list(volumes["participant_id"][solved_labels(volumes, effects)])
+
+    assert PATIENTS in list(solutions(study / "derivatives.private"))
+    assert list(solutions(study / "derivatives")) == []
+    assert list((study / "derivatives").rglob("sub-*_norms.*")) == []  # which the other solver needs
+    assert table(study / "derivatives/group_norms.tsv").empty
 
 
 def test_the_shared_folder_holds_nothing_that_was_fitted_to_the_diagnoses(study):

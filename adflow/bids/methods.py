@@ -4,7 +4,6 @@ import itertools
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -13,8 +12,8 @@ from adflow.bids.names import Scan
 from adflow.bids.predictions import described_models, model_paragraphs
 from adflow.bids.products import CLASSIFICATION, IMAGES, stage_tables
 from adflow.bids.provenance import read_provenance
+from adflow.bids.stored import older
 from adflow.data import DATA_DIR
-from adflow.files import read_json
 
 CITATION = re.compile(r"(?<=[\[ ])@(\w+)(?=[\];])")
 QUALITY_CONTROL, ACKNOWLEDGEMENTS = "Quality control", "Acknowledgements"
@@ -32,7 +31,7 @@ def passages(folders: Sequence[Path], scans: Collection[Scan]) -> dict[Passage, 
     ``folders`` are the output folder, and the private one if its results are to be described too.
     """
     found: dict[Passage, set[Scan]] = defaultdict(set)
-    unrecorded = cache(lambda version: _unrecorded(folders[0], version))
+    unrecorded = cache(lambda version: older.methods(folders[0], version, output_origin(folders[0])[0]))
     for folder, scan, stage in itertools.product(set(folders), scans, stage_tables()):
         made = read_provenance(folder, scan, stage) or read_provenance(folder, scan.person, stage)
         recorded = made.methods if made else ()
@@ -169,21 +168,3 @@ def _bibliography() -> dict[str, str]:
     text = (DATA_DIR / "references.bib").read_text(encoding="utf-8")
     found = re.finditer(r"^@\w+\{(\w+),.*?^\}", text, re.DOTALL | re.MULTILINE)
     return {entry[1]: entry[0] for entry in found}
-
-
-def earlier_text_file(out_dir: Path) -> Path:
-    """Where the methods text of a release up to 0.2.0 is kept, once a later one has replaced it."""
-    return out_dir / "logs" / "CITATION_earlier.md"
-
-
-def _unrecorded(out_dir: Path, version: str) -> list[str]:
-    """Up to 0.2.0 only the latest run was described. That text serves if it holds for all runs."""
-    with suppress(OSError, ValueError, LookupError, TypeError):
-        runs = [read_json(file) for file in out_dir.glob("logs/runs/*/settings.json")]
-        choices = {run["skull_strip"] for run in runs if run["version"] == version and not run["dry_run"]}
-        file = earlier_text_file(out_dir)
-        text = (file if file.exists() else file.with_name("CITATION.md")).read_text(encoding="utf-8")
-        if len(choices) == 1 and text.startswith(f"T1-weighted scans were processed with adflow {version} "):
-            return [part for part in text.strip().split("\n\n") if "were classified by" not in part]
-    engine, _ = output_origin(out_dir)
-    return [f"T1-weighted scans were processed with adflow {version} and its *{engine}* engine."]

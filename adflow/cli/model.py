@@ -100,12 +100,13 @@ def _still_to_train(experiment: "Experiment", part: "Part") -> str:
 
 def _predict(arguments: Namespace) -> str:
     from adflow.models.folder import BUNDLED
-    from adflow.models.predict import check_replaceable, predict_dataset, summarise
+    from adflow.models.predict import check_table, predict_dataset, summarise
 
-    check_replaceable(arguments.out_tsv)
+    models = arguments.model or [BUNDLED]
+    check_table(arguments.out_tsv, arguments.derivatives, models)
     rows = predict_dataset(
         arguments.derivatives,
-        arguments.model or [BUNDLED],
+        models,
         labels=arguments.labels,
         device=arguments.device,
         saliency=arguments.saliency,

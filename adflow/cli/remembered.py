@@ -7,19 +7,22 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from adflow.bids.description import read_description
+from adflow.bids.description import dataset_name, read_description
 from adflow.bids.names import Scan
 from adflow.bids.stored.migrate import UNKNOWN_TABLE, infer_record
 from adflow.bids.stored.options import Choices, Record, Used, read_paths, read_record
-from adflow.cohort.labels import age_and_sex
+from adflow.cohort.labels import demographics
 from adflow.errors import AdflowError, DatasetError
 from adflow.files import file_digest
 from adflow.models import folder as models
+from adflow.models.source import is_own_model
 from adflow.stats.norms import file as norms
+from adflow.study.labels import read_row
 from adflow.workflows.settings import Settings
-from adflow.workflows.stages import is_own_model, is_own_norms
+from adflow.workflows.stages import is_own_norms
 
 NONE = "none"
+_LOST_IN_UPGRADE = "Scans that --upgrade processes again lose the results that need it"
 Typed = Mapping[str, Sequence[str]]
 """The values of the options that the user has named."""
 
@@ -56,8 +59,8 @@ def _atlas(file: Path, settings: Settings) -> Used:
 def _model(folder: Path, settings: Settings) -> Used:
     if folder.is_relative_to(models.MODELS_DIR.resolve()):
         return Used(folder.name, is_shipped=True)
-    name, is_own = models.read_model(folder).name, is_own_model(folder, settings.bids_dir)
-    return Used(name, models.fingerprint(folder), is_private=is_own)
+    is_own = is_own_model(folder, dataset_name(settings.bids_dir), settings.bids_dir)
+    return Used(models.read_model(folder).name, models.fingerprint(folder), is_private=is_own)
 
 
 def _absolute(typed: str) -> Path:
@@ -124,8 +127,10 @@ class _Recall:
             file = kind.find(used.name) if used.is_shipped else self.paths.get(used.key(option))
             if cause := self._why_not_at_hand(option, used, file):
                 self.missing.add(option)
+                is_lost = self.settings.upgrade and option != "masks"
                 self.notices.append(
-                    f"OUT_DIR was made with {used.as_option(option)}, {cause}. {kind.if_missing}. "
+                    f"OUT_DIR was made with {used.as_option(option)}, {cause}. "
+                    f"{_LOST_IN_UPGRADE if is_lost else kind.if_missing}. "
                     f"Name it again with --{option}."
                 )
             elif file:
@@ -172,19 +177,28 @@ def for_group(settings: Settings, typed: Typed) -> tuple[Settings, Choices]:
     """The group level uses only the labels. It names other options that differ from the folder's."""
     recall, earlier = _begin(settings)
     labels = next(iter(recall.files("labels", typed)), None)
-    before = recall.record.get("labels")
-    if before and before != [UNKNOWN_TABLE] and recall.named.get("labels", before) != before:
-        recall.notices.append(
-            f"--labels differs from '{before[0].name}', with which OUT_DIR was made. If it gives other ages "
-            "or dates, run the participant level again."
-        )
+    for before in recall.record.get("labels", ()) if "labels" in typed else ():
+        if before != UNKNOWN_TABLE and not _is_same_table(labels, before, recall.paths):
+            recall.notices.append(
+                f"--labels differs from the '{before.name}' that OUT_DIR was made with, and replaces it. "
+                "If it gives other ages or dates, run the participant level again."
+            )
     recall.notices += _without_effect(settings, recall.record, typed)
     has_private = any(used.is_private for entries in recall.record.values() for used in entries)
     if has_private and not os.access(settings.private, os.R_OK):
         recall.notices.append(
             "The z-scores or predictions in the private folder are left out: name it with --private-dir."
         )
-    return replace(settings, labels=labels, missing=frozenset(recall.missing)), _finish(recall, earlier)
+    dropped = frozenset(option for option, used in recall.record.items() if not used)
+    settings = replace(settings, labels=labels, missing=frozenset(recall.missing), dropped=dropped)
+    return settings, _finish(recall, earlier)
+
+
+def _is_same_table(file: Path | None, before: Used, paths: Mapping[str, Path]) -> bool:
+    """Without the earlier path, only the names can be compared."""
+    if file is None or file.name != before.name:
+        return False
+    return file.resolve() == paths.get(before.key("labels"), file).resolve()
 
 
 def _without_effect(settings: Settings, record: Record, typed: Typed) -> Iterator[str]:
@@ -206,15 +220,12 @@ def _begin(settings: Settings) -> tuple[_Recall, Record | None]:
     if record is None:
         record = inferred = {}
         if read_description(settings.out_dir):
-            record = inferred = infer_record(settings.out_dir, settings.private, partial(_has_age, settings))
+            record = inferred = infer_record(settings.out_dir, settings.private, partial(_own_row, settings))
     return _Recall(settings, record, read_paths(settings.private)), inferred
 
 
-def _has_age(settings: Settings, scan: Scan) -> bool:
-    try:
-        return age_and_sex(settings.bids_dir, scan)[0] is not None
-    except DatasetError:
-        return False
+def _own_row(settings: Settings, scan: Scan) -> tuple[float | None, str | None]:
+    return demographics(read_row(settings.bids_dir, None, scan))
 
 
 def _finish(recall: _Recall, inferred: Record | None) -> Choices:

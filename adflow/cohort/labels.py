@@ -26,11 +26,6 @@ PROTOCOL_COLUMNS = (*SCANNER_COLUMNS, "scanner", "coil", "software")
 _MOST_FAULTS = 3
 
 
-def age_and_sex(bids_dir: Path, scan: Scan, labels: Path | None = None) -> tuple[float | None, str | None]:
-    """The age in years and the sex (``M`` or ``F``) at one scan. No other person's folder is opened."""
-    return demographics(Labels(labels or bids_dir, [scan], bids_dir).row(scan))
-
-
 def demographics(row: Row) -> tuple[float | None, str | None]:
     """The age and sex in a row from :meth:`Labels.row`."""
     return parse_number(row.get("age")), row.get("sex")

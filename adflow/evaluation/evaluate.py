@@ -73,6 +73,7 @@ def evaluate(derivatives: Path, out_dir: Path, models: Sequence[str], options: O
     """Score every trial of each model on the people it has not seen, and write the tables."""
     check_output_folder(out_dir)
     source, studies = Source.open(derivatives), [read_trials(model) for model in models]
+    source.check_outside(out_dir, "an evaluation")
     infos = check_models([next(iter(trials)) for trials in studies], source.engine, options.network_code)
     cohorts = [_cohort(source, info, options) for info in infos]
     tables: Tables = defaultdict(list)

@@ -21,7 +21,8 @@ from adflow.models.folder import read_model
 from adflow.models.predict import in_context
 from adflow.models.saliency import saliency_suffixes
 from adflow.models.source import Source
-from adflow.stats.norms.people import person_in, read_row
+from adflow.stats.norms.people import person_in
+from adflow.study.labels import read_row
 from adflow.study.ratings import read_result
 
 

@@ -8,10 +8,11 @@ from numpy.typing import ArrayLike
 from pydantic import Field, model_validator
 
 from adflow.bids.names import Scan
-from adflow.cohort.labels import age_and_sex, publishable_age
+from adflow.cohort.labels import publishable_age
 from adflow.errors import DatasetError
 from adflow.models.decision import Decision, log_odds, softmax
 from adflow.models.recipe import Section
+from adflow.study.labels import age_and_sex
 
 
 def told_to_model(

@@ -26,7 +26,7 @@ from adflow.imaging.threads import on_each_core
 from adflow.models.folder import AGE_MARGIN, MODEL, ModelInfo, check_engine, check_models, resolve_model
 from adflow.models.inputs import InputError, encode_covariates, input_shape, prepare_input
 from adflow.models.saliency import saliency_suffixes, write_saliency
-from adflow.models.source import Source, learned_from
+from adflow.models.source import Source, is_own_model, learned_from
 from adflow.models.trained import VOTE, Trained, cached_model, load_model
 from adflow.study.table import ScanRow, Study
 
@@ -227,10 +227,13 @@ def _saliency_folder(source: Source, info: ModelInfo, private_dir: Path | None) 
     return folder
 
 
-def check_replaceable(table: Path) -> None:
+def check_table(table: Path, root: Path, models: Iterable[str]) -> None:
     """Only an earlier table of predictions is overwritten, never a table of labels named by mistake."""
     if table.exists() and (content := table.read_bytes()) and b"\tmodel\tstatus\t" not in content[:200]:
         raise DatasetError(f"{table.name} exists and is not a table of predictions. Choose another name.")
+    source = Source.open(root)
+    if any(is_own_model(resolve_model(model), source.dataset, root) for model in models):
+        source.check_outside(table, "a model that was trained on these people")
 
 
 def summarise(rows: Iterable[dict[str, Any]]) -> str:

@@ -6,6 +6,7 @@ import logging
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 from itertools import chain, islice
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from adflow.bids.tsv import read_tsv
 from adflow.cohort import adni
 from adflow.engines.registry import ENGINES
 from adflow.errors import DatasetError
-from adflow.models.folder import ModelInfo
+from adflow.models.folder import MODELS_DIR, ModelInfo, fingerprint, read_model
 from adflow.models.recipe import InputSpec
 from adflow.study.ratings import rated_verdict, read_result
 from adflow.study.table import ScanRow
@@ -46,6 +47,14 @@ class Source:
                 f"'{root.name}' is not a folder of derivatives: it has no valid dataset_description.json."
             )
         return cls(root, description.source or description.name or "", description.engine)
+
+    def check_outside(self, path: Path, what: str) -> None:
+        """Refuse to write ``what`` into adflow's output folder."""
+        if self.engine and path.resolve().is_relative_to(self.root.resolve()):
+            raise DatasetError(
+                f"'{path.name}' lies in DERIVATIVES, which is made to be shared, but {what} can give away "
+                "diagnoses. Name a place outside it."
+            )
 
     def suffixes(self, spec: InputSpec) -> list[str]:
         return input_suffixes(spec, self.engine)
@@ -142,6 +151,17 @@ def input_suffixes(spec: InputSpec, engine: str | None) -> list[str]:
     if spec.modulated and engine not in (None, "spm"):
         return [re.sub(r"(_label-[A-Z]+)_probseg", r"\1_desc-mod_probseg", suffix) for suffix in suffixes]
     return suffixes
+
+
+def is_own_model(model: Path, dataset: str, root: Path) -> bool:
+    """Whether it was trained on this dataset's people. The models that ship with adflow are public."""
+    is_shipped = model.is_relative_to(MODELS_DIR.resolve())
+    return not is_shipped and _is_own(model, fingerprint(model), dataset, root)
+
+
+@cache
+def _is_own(model: Path, version: str, dataset: str, root: Path) -> bool:
+    return learned_from(read_model(model), dataset, root)
 
 
 def learned_from(info: ModelInfo, dataset: str, root: Path) -> bool:

@@ -22,7 +22,7 @@ from adflow.reports.review import write_review_page
 from adflow.run import group_tables
 from adflow.run.logs import describe_study
 from adflow.run.person import update_reports
-from adflow.run.privacy import Mover
+from adflow.run.privacy import Mover, remove_dropped_scores
 from adflow.run.scores import Scores, current_scores
 from adflow.stats.analysis.files import AnalysisFiles
 from adflow.stats.analysis_sources import is_up_to_date
@@ -61,11 +61,12 @@ def run_group(settings: Settings) -> list[Result]:
     change, space = gather_change(study, _pooled(results)), ENGINES[output_origin(out_dir)[0]].space
     plan = analysis.plan_analysis(question, study, change, space) if question else None
     with lock(out_dir, "group", lambda _: remove_partials(out_dir, lambda name: name.startswith("group"))):
+        findings = analysis.run_analysis(settings, plan) if plan else []  # First, as it may still fail.
         mover = Mover(settings)
         for scan in scans_with(out_dir, QC):
             mover.move(scan)
         moved = [*_move_analyses_out(settings), *mover.finish()]
-        findings = analysis.run_analysis(settings, plan) if plan else []
+        remove_dropped_scores(settings)
         update_reports(settings, results, mover.scans)
         study = study.read_again(mover.scans)
         shared = current_scores(settings, study, private=False)

@@ -1,7 +1,6 @@
 """What a run records in ``logs/``: its methods, references, graph and settings."""
 
 import json
-import re
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -11,12 +10,13 @@ from pkgutil import resolve_name
 
 from adflow import __version__
 from adflow.bids.locks import lock_shared_files
-from adflow.bids.methods import Passage, earlier_text_file, methods_text, passages, references
+from adflow.bids.methods import Passage, methods_text, passages, references
 from adflow.bids.names import QC, Scan, scans_with
 from adflow.bids.products import ATLASES, CLASSIFICATION, IMAGES, NORMS
 from adflow.bids.provenance import Provenance
 from adflow.bids.raw import scan_of
 from adflow.bids.results import Result
+from adflow.bids.stored import older
 from adflow.files import digest, read_json, write_json, write_text
 from adflow.models.folder import read_model
 from adflow.stats.norms.file import read_norms
@@ -38,7 +38,7 @@ def describe_study(settings: Settings, results: Sequence[Result]) -> None:
     whole = passages([out_dir, settings.private], scans) if settings.private.is_dir() else shared
     with lock_shared_files(out_dir):
         if shared:
-            _keep_earlier_text(out_dir)
+            older.keep_methods_text(out_dir)
             _write_text(methods_text(shared, counts), out_dir / "logs")
         if shared and settings.selection.is_everything:
             _write_examples(out_dir, shared)
@@ -60,7 +60,7 @@ def update_methods(out_dir: Path, scans: Iterable[Scan]) -> None:
         if known is None or not known.keys() <= {digest(passage)[:16] for passage in found}:
             found = passages([out_dir], scans_with(out_dir, QC))
         if found:
-            _keep_earlier_text(out_dir)
+            older.keep_methods_text(out_dir)
             _write_text(methods_text(found, _NOT_COUNTED, counts=False), out_dir / "logs")
             _write_examples(out_dir, found)
 
@@ -68,14 +68,6 @@ def update_methods(out_dir: Path, scans: Iterable[Scan]) -> None:
 def _write_examples(out_dir: Path, found: Mapping[Passage, set[Scan]]) -> None:
     examples = {digest(passage)[:16]: min(scans).name for passage, scans in found.items()}
     _write_if_changed(out_dir / "logs/methods.json", json.dumps(examples, indent=2, sort_keys=True) + "\n")
-
-
-def _keep_earlier_text(out_dir: Path) -> None:
-    """Results up to 0.2.0 do not record their methods, so that text is all that describes them."""
-    file = out_dir / "logs" / "CITATION.md"
-    text = file.read_text(encoding="utf-8", errors="replace") if file.exists() else ""
-    if re.match(r".{0,60} with adflow 0\.[12]\.", text) and not earlier_text_file(out_dir).exists():
-        write_text(earlier_text_file(out_dir), text)
 
 
 def _write_text(text: str, logs: Path) -> None:

@@ -25,7 +25,7 @@ from adflow.run.guards import (
     note_revision,
 )
 from adflow.run.logs import describe_study, update_methods, write_plan, write_settings
-from adflow.run.progress import Outcome, Progress, summarise
+from adflow.run.progress import Outcome, Progress, count_predictions, summarise
 from adflow.run.queue import announce, process_all
 from adflow.run.runner import Runner
 from adflow.run.table_notices import check_labels, check_own_files
@@ -67,14 +67,16 @@ def run_participants(
         progress = stack.enter_context(closing(Progress(write_settings(settings) / "log.txt")))
         runner = Runner(settings, plugin, progress, pool)
         outcomes = process_all(runner, listing, len(workers))
-    progress.say(summarise(outcomes, private=True), logged=summarise(outcomes, private=False))
+    progress.say(summarise(outcomes))
+    if counts := count_predictions(outcomes):
+        print(f"Predictions, for research and not diagnosis: {counts}.")
     for outcome in outcomes:
         if outcome.error:
             print(f"Not processed: {outcome.name}: {outcome.error}")
     _describe(settings, outcomes)
     if notice := note_revision(settings):
         progress.say(notice)
-    for line in [*runner.mover.finish(), *_closing_lines(settings)]:
+    for line in [*runner.mover.finish(), *_closing_lines(settings, has_moved=bool(runner.mover.scans))]:
         print(line)
     return outcomes
 
@@ -89,7 +91,7 @@ def _describe(settings: Settings, outcomes: list[Outcome]) -> None:
         update_methods(out_dir, by_scan)
 
 
-def _closing_lines(settings: Settings) -> Iterator[str]:
+def _closing_lines(settings: Settings, has_moved: bool) -> Iterator[str]:
     norms = read_norms(settings.norms) if settings.norms else None
     has_older_norms = norms is not None and norms.study is not None and norms.revision < IMAGES_REVISION
     if settings.upgrade and (has_older_norms or "norms" in settings.missing):
@@ -97,8 +99,8 @@ def _closing_lines(settings: Settings) -> Iterator[str]:
             "Norms that were fitted before the upgrade give no z-scores for its results. Fit yours again "
             "with `adflow-model norms`, as you did before, and name the new file with --norms."
         )
-    if settings.dropped & {"norms", "model", "atlas"} and (settings.out_dir / "group.html").exists():
-        yield "Run the group level again: its tables and pages may still show what was removed."
+    if has_moved or settings.dropped & {"norms", "model", "atlas"}:
+        yield "Run the group level before you share OUT_DIR, which may still show what was moved or removed."
     yield f"Results are in '{settings.out_dir}'"
     if has_private_results(settings):
         yield f"Those fitted to this dataset's labels, and the full reports, are in '{settings.private}'"

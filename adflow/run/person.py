@@ -17,9 +17,9 @@ from adflow.bids.publish import is_whole, retract
 from adflow.bids.raw import Found, Selection, find_by_participant, scan_of
 from adflow.bids.results import ERROR, NOT_RUN, Result, usable_images, with_private
 from adflow.bids.stored.current import is_person_current, readable_rows
-from adflow.cohort.labels import Labels
 from adflow.errors import DatasetError, ScanError
 from adflow.files import digest, remove_partials
+from adflow.study.labels import open_labels
 from adflow.study.ratings import read_result
 from adflow.study.times import TABLE_FAULT
 from adflow.workflows.settings import Settings
@@ -119,7 +119,7 @@ class Report:
             places = {name: place for place, name in enumerate(dict.fromkeys(row["scan"] for row in rows))}
             results.sort(key=lambda result: places.get(result.scan.name, len(places)))
             return ""
-        table = Labels(settings.labels or settings.bids_dir, [r.scan for r in results], settings.bids_dir)
+        table = open_labels(settings.bids_dir, settings.labels, [result.scan for result in results])
         results.sort(key=lambda result: table.visit_number(result.scan))
         usable = [result.scan for result in results if result.usable]
         return table.timeline(usable).advice if usable else ""

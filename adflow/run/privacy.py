@@ -7,9 +7,12 @@ from contextlib import suppress
 from functools import cache
 
 from adflow.bids.description import output_origin
-from adflow.bids.names import Scan, counted
+from adflow.bids.inputs import raw_source
+from adflow.bids.names import QC, Scan, counted, scans_with
 from adflow.bids.private import make_private_folder, why_unusable
-from adflow.bids.stored.migrate import Exposed, move_logs
+from adflow.bids.products import CLASSIFICATION, NORMS
+from adflow.bids.publish import retract
+from adflow.bids.stored.migrate import Exposed, move_logs, remove_logged_predictions
 from adflow.cohort import adni
 from adflow.workflows.settings import Settings
 
@@ -30,6 +33,29 @@ def _own_names() -> re.Pattern[str]:
     with suppress(KeyError, OSError):  # A container's user may have no name.
         words.append(getpass.getuser())
     return re.compile(rf"(?<![\w-])(?:{'|'.join(re.escape(word) for word in words if word)})(?!\w)")
+
+
+def remove_scores(settings: Settings, scan: Scan) -> None:
+    """Remove from the output folder what ``--norms none`` and ``--model none`` ask to be rid of."""
+    for option, stage in (("norms", NORMS), ("model", CLASSIFICATION)):
+        if option in settings.dropped:
+            retract(settings.out_dir, scan, stage)
+
+
+def remove_dropped_scores(settings: Settings) -> None:
+    """Do the same where the participant level does not come: in old logs, and where the raw scan is gone."""
+    out_dir = settings.out_dir
+    if "model" in settings.dropped:
+        remove_logged_predictions(out_dir)
+    if not settings.dropped & {"norms", "model"}:
+        return
+    scans = scans_with(out_dir, QC)
+    gone = {scan for scan in scans if not raw_source(settings.bids_dir, scan)}
+    for scan in gone:
+        remove_scores(settings, scan)
+    # A page shows the scores too, and cannot be written again without a raw scan.
+    for person in {scan.participant_id for scan in gone} - {scan.participant_id for scan in {*scans} - gone}:
+        (out_dir / f"{person}.html").unlink(missing_ok=True)
 
 
 class Mover:

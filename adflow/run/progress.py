@@ -3,16 +3,15 @@
 import sys
 import threading
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Self
 
 from tqdm import tqdm
 
-from adflow.bids.results import Result, call_of, estimate_of, probabilities, with_private
+from adflow.bids.results import Result, call_of, estimate_of, probabilities
 from adflow.bids.tsv import MISSING
 from adflow.cohort.conditions import controls_first
 from adflow.run.privacy import shareable
@@ -68,19 +67,10 @@ class Outcome:
     error: str | None = None
     result: Result | None = None
     """As the output folder has it."""
-    shared: Sequence[Row] = ()
-    private: Sequence[Row] = ()
-    """The predictions of this run's models. Those in the private folder must stay out of the log."""
+    predictions: Sequence[Row] = ()
+    """Of this run's models. They stay out of the log, as they can give away an age or a diagnosis."""
     seconds: float | None = None
     """None if there was nothing to do."""
-
-    @classmethod
-    def of(
-        cls, name: str, result: Result, private: Path, models: Collection[str], seconds: float | None
-    ) -> Self:
-        rows = [row for row in with_private(result, private).predictions if row["model"] in models]
-        shared = [row for row in rows if row in result.predictions]
-        return cls(name, None, result, shared, [row for row in rows if row not in shared], seconds)
 
     @property
     def verdict(self) -> str | None:
@@ -90,17 +80,14 @@ class Outcome:
     def skipped(self) -> bool:
         return not self.error and self.seconds is None
 
-    def predictions(self, private: bool) -> list[Row]:
-        return [*self.shared, *(self.private if private else ())]
-
-    def line(self, private: bool) -> str:
+    def line(self, with_predictions: bool) -> str:
         """Of a scan that has a result."""
         result = self.result
         assert result
         parts = [
             f"QC {result.verdict} ({result.reasons})" if result.reasons else f"QC {result.verdict}",
             result.rating_notice,
-            *(describe_prediction(row, with_number=True) for row in self.predictions(private)),
+            *(describe_prediction(row, with_number=True) for row in self.predictions if with_predictions),
             "already done" if self.seconds is None else f"{self.seconds:.1f} s",
         ]
         return f"{result.scan.name}: {'; '.join(filter(None, parts))}"
@@ -119,19 +106,15 @@ def describe_prediction(row: dict[str, str], with_number: bool = False) -> str:
     return f"{row['model']}: {call_of(row)}{number}{warning}"
 
 
-def summarise(outcomes: list[Outcome], private: bool) -> str:
+def summarise(outcomes: Sequence[Outcome]) -> str:
     done = [outcome for outcome in outcomes if not outcome.error]
     verdicts = Counter(outcome.verdict for outcome in done)
-    predictions = Counter(
-        describe_prediction(row) for outcome in done for row in outcome.predictions(private)
-    )
     earlier = sum(outcome.skipped for outcome in done)
     of_them = f" ({earlier} in an earlier run)" if earlier else ""
-    lines = [
-        f"Finished {len(done)} of {len(outcomes)} scans{of_them}. "
-        f"QC: {', '.join(f'{verdicts[verdict]} {verdict}' for verdict in ('pass', 'warn', 'fail'))}."
-    ]
-    if predictions:
-        counts = ", ".join(f"{name} ×{count}" for name, count in sorted(predictions.items()))
-        lines.append(f"Predictions, for research and not diagnosis: {counts}.")
-    return "\n".join(lines)
+    counts = ", ".join(f"{verdicts[verdict]} {verdict}" for verdict in ("pass", "warn", "fail"))
+    return f"Finished {len(done)} of {len(outcomes)} scans{of_them}. QC: {counts}."
+
+
+def count_predictions(outcomes: Sequence[Outcome]) -> str:
+    calls = Counter(describe_prediction(row) for outcome in outcomes for row in outcome.predictions)
+    return ", ".join(f"{call} ×{count}" for call, count in sorted(calls.items()))

@@ -6,15 +6,17 @@ from pathlib import Path
 
 from adflow.bids.inputs import RawFile
 from adflow.bids.names import Person, Scan
-from adflow.bids.products import CLASSIFICATION, IMAGES, NORMS
+from adflow.bids.products import IMAGES
 from adflow.bids.provenance import Provenance, read_provenance
 from adflow.bids.publish import is_complete, remove_atlases, retract
 from adflow.bids.raw import check_readable
 from adflow.bids.results import Result, usable_images
 from adflow.bids.stored.current import Basis, is_person_current
-from adflow.cohort.labels import age_and_sex, publishable_age
+from adflow.cohort.labels import publishable_age
 from adflow.engines.registry import ENGINES
 from adflow.errors import DatasetError
+from adflow.run.privacy import remove_scores
+from adflow.study.labels import age_and_sex
 from adflow.workflows.settings import Job, PersonJob, Settings
 from adflow.workflows.stages import STAGES, Stage, images_stage, later_stages, person_stages, with_rated_input
 
@@ -22,9 +24,7 @@ from adflow.workflows.stages import STAGES, Stage, images_stage, later_stages, p
 def clear_scan(settings: Settings, scan: Scan) -> None:
     """Remove the results that ``none`` asks to be rid of, and withhold the numbers of outdated ones."""
     out_dir = settings.out_dir
-    for option, stage in (("norms", NORMS), ("model", CLASSIFICATION)):
-        if option in settings.dropped:
-            retract(out_dir, scan, stage)
+    remove_scores(settings, scan)
     if "atlas" in settings.dropped:
         remove_atlases(out_dir, scan)
     if images := read_provenance(out_dir, scan):

@@ -17,7 +17,7 @@ from adflow.bids.names import QC, Person, Scan
 from adflow.bids.products import IMAGES
 from adflow.bids.provenance import read_provenance
 from adflow.bids.raw import Found, scan_of
-from adflow.bids.results import Result
+from adflow.bids.results import Result, with_private
 from adflow.bids.stored.masks import remember_own_mask
 from adflow.errors import AdflowError, DatasetError, ScanError
 from adflow.files import remove_partials, write_text
@@ -71,11 +71,13 @@ class Runner:
             start = f"{name} was not processed"
             self.progress.step(f"{start}: {error}", important=True, logged=f"{start}: {logged}")
             return Outcome(name, str(error))
-        outcome = Outcome.of(name, result, self.settings.private, self._models, seconds)
+        predictions = with_private(result, self.settings.private).predictions
+        asked_for = [row for row in predictions if row["model"] in self._models]
+        outcome = Outcome(name, None, result, asked_for, seconds)
         self.progress.step(
-            outcome.line(private=True),
+            outcome.line(with_predictions=True),
             important=result.verdict == "fail" or bool(result.rating_notice),
-            logged=outcome.line(private=False),
+            logged=outcome.line(with_predictions=False),
         )
         return outcome
 

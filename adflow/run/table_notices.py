@@ -6,8 +6,8 @@ from adflow.bids.inputs import raw_source
 from adflow.bids.names import BRAIN_MASK, Scan, counted
 from adflow.bids.raw import Found, scan_of
 from adflow.bids.stored.masks import mask_files
-from adflow.cohort.labels import Labels
 from adflow.errors import DatasetError
+from adflow.study.labels import open_labels
 from adflow.study.rating_files import read_ratings
 from adflow.study.ratings import rating_notices
 from adflow.workflows.settings import Settings
@@ -16,7 +16,7 @@ from adflow.workflows.settings import Settings
 def check_labels(settings: Settings) -> None:
     """Raise :class:`DatasetError` before any work if the table named with ``--labels`` cannot be read."""
     if settings.labels:
-        Labels(settings.labels, [])
+        open_labels(settings.bids_dir, settings.labels, [])
 
 
 def check_own_files(settings: Settings) -> None:
@@ -51,7 +51,7 @@ def _check_masks(settings: Settings, folder: Path) -> None:
 def table_notices(settings: Settings, found: Found) -> list[str]:
     """Lines for the terminal. They may quote cells, so they must stay out of the log."""
     try:
-        table = Labels(settings.labels or settings.bids_dir, map(scan_of, found.files), settings.bids_dir)
+        table = open_labels(settings.bids_dir, settings.labels, map(scan_of, found.files))
     except DatasetError as error:
         return [str(error)]
     everything = settings.selection.is_everything

@@ -18,6 +18,7 @@ from adflow.cohort.labels import Labels
 from adflow.cohort.tables import Row
 from adflow.cohort.values import parse_tesla
 from adflow.errors import DatasetError, ScanError
+from adflow.study.labels import open_labels
 
 
 class Flag(StrEnum):
@@ -126,7 +127,7 @@ def read_flags(bids_dir: Path, labels: Path | None, results: Sequence[Result]) -
     """The flags of one person's scans."""
     table = None
     with suppress(DatasetError):  # The command names the fault.
-        table = Labels(labels or bids_dir, [result.scan for result in results], bids_dir)
+        table = open_labels(bids_dir, labels, [result.scan for result in results])
     return flags_of(bids_dir, table, results)
 
 

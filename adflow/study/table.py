@@ -19,6 +19,7 @@ from adflow.cohort.labels import Labels, demographics, publishable_age
 from adflow.cohort.tables import Row
 from adflow.errors import DatasetError
 from adflow.study.atlases import atlas_measures, read_atlases
+from adflow.study.labels import open_labels, scan_cells
 from adflow.study.measures import MEASURES, Measure, by_name
 from adflow.study.ratings import rating_notices, read_result
 from adflow.study.selection import Selected
@@ -95,7 +96,7 @@ class Study:
         present = {result.scan for result in results if result.reasons != REMOVED}
         table, fault = None, None
         try:
-            table = Labels(labels or raw or out_dir, sorted(present), raw or out_dir)
+            table = open_labels(raw or out_dir, labels, sorted(present))
         except DatasetError as error:
             if labels:
                 raise
@@ -213,12 +214,3 @@ def _row(out_dir: Path, result: Result, table: Labels | None) -> ScanRow:
     if table is None:
         return ScanRow(result, scanner, scan_cells(scan, scanner, {}), None)
     return ScanRow(result, scanner, scan_cells(scan, scanner, table.row(scan)), table.visit_number(scan))
-
-
-def scan_cells(scan: Scan, scanner: Mapping[str, Any], labels: Row) -> Row:
-    """A scan's labels and names, and its sidecar's fields where the tables give none."""
-    cells = dict(labels)
-    for column, value in scanner.items():
-        if cells.get(column) is None:
-            cells[column] = f"{value:g}" if isinstance(value, int | float) else value and str(value)
-    return cells | scan.columns

@@ -8,6 +8,7 @@ from adflow.bids.names import Scan
 from adflow.bids.results import Result, mixed_methods
 from adflow.cohort.labels import Labels
 from adflow.errors import DatasetError
+from adflow.study.labels import open_labels
 
 TABLE_FAULT = "The order of the visits is unknown: a table has a fault, which the terminal showed."
 
@@ -22,7 +23,7 @@ def read_times(bids_dir: Path, labels: Path | None, scans: Sequence[Scan]) -> Ti
     if not scans:
         return Times()
     try:
-        return times_in(Labels(labels or bids_dir, scans, bids_dir), scans, named=labels is not None)
+        return times_in(open_labels(bids_dir, labels, scans), scans, named=labels is not None)
     except DatasetError:
         return Times(advice=TABLE_FAULT)
 

@@ -101,7 +101,7 @@ def build_cohort(
 
     Unless ``fixed_classes``, a class that nobody has is dropped, and labels that are none of the
     recipe's classes become the classes. ``excluded`` is the ``Cohort.excluded`` of a model's training. It
-    applies unless the recipe itself names people.
+    applies unless the recipe itself admits people by name.
     """
     spec = recipe.cohort
     conditions = [Condition.parse(text) for text in spec.select]
@@ -110,7 +110,7 @@ def build_cohort(
     private = [rule for rule in rules if _names_people(rule, study.rows)]
     by_name = [condition for condition in conditions if condition in private]
     admitted = _admitted(study, source, recipe, conditions)
-    if not by_name:
+    if all(condition.relation == "!=" for condition in by_name):
         admitted = admitted.keep(
             lambda row: {source.person_key(row.scan), source.scan_key(row.scan)}.isdisjoint(excluded),
             "excluded by name when the model was trained",

@@ -116,14 +116,9 @@ class Experiment:
     def begin(self) -> None:
         """Mark the folders as this experiment's, and save the splits."""
         self.check_folder()
-        if (
-            self._marker.exists()
-            and read_json(self._marker) != self._identity()
-            and not _has_work(self.folder)
-        ):
-            for record in self.private.glob(
-                "trial-*/*.json"
-            ):  # or another experiment's inner folds would count
+        was_another = self._marker.exists() and read_json(self._marker) != self._identity()
+        if was_another and not _has_work(self.folder):
+            for record in self.private.glob("trial-*/*.json"):  # or its inner folds would count
                 record.unlink(missing_ok=True)
         write_json(self._marker, self._identity())
         write_tsv(self.private / _SPLITS, self._split_rows())

@@ -85,11 +85,11 @@ def plan_experiment(
     ``network_code`` replaces the recipe's networks with the user's own, which may start from ``weights``.
     """
     source, folder = Source.open(derivatives), model_dir.resolve()
+    source.check_outside(folder, "the splits beside a model")
     if network_code:
         recipe = _with_own_network(recipe, network_code, weights)
-    if (
-        start_from
-    ):  # A trained model keeps its kind of maps, its sharpness and the weights that it began from.
+    if start_from:
+        # A trained model keeps its kind of maps, its sharpness and the weights that it began from.
         begun = read_model(resolve_model(start_from)).recipe
         kept = {"input.modulated": begun.input.modulated, "input.sharpness": begun.input.sharpness}
         kept |= {f"network.{name}": getattr(begun.network, name) for name in ("pretrained", "weights_sha256")}

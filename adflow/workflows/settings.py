@@ -52,7 +52,7 @@ class Settings:
     missing: frozenset[str] = frozenset()
     """Those of them that have a file which is not at hand."""
     dropped: frozenset[str] = frozenset()
-    """The options that were given as ``none``, so that their earlier results go."""
+    """The options given as ``none``, so that their earlier results go. The group level takes the folder's."""
 
     @cached_property
     def private(self) -> Path:

@@ -5,7 +5,6 @@ Planning, locks, resuming and provenance follow from :data:`STAGES`. Importing t
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -21,13 +20,14 @@ from adflow.bids.stored.current import readable_rows
 from adflow.bids.stored.masks import EDITED_MASK, edited_mask
 from adflow.files import digest, file_digest
 from adflow.models.age import told_to_model
-from adflow.models.folder import BUNDLED, MODELS_DIR, fingerprint, read_model, resolve_model
-from adflow.models.source import learned_from
+from adflow.models.folder import BUNDLED, fingerprint, read_model, resolve_model
+from adflow.models.source import is_own_model
 from adflow.stats.norms.file import BUNDLED as BUNDLED_NORMS
 from adflow.stats.norms.file import read_norms, resolve_norms
-from adflow.stats.norms.people import person_in, read_row
+from adflow.stats.norms.people import person_in
 from adflow.study.change import read_change
 from adflow.study.flags import read_flags
+from adflow.study.labels import read_row
 from adflow.study.ratings import marks, rated_verdict, read_result
 from adflow.study.times import can_compare, read_times
 from adflow.workflows.settings import Job, PersonJob, Settings
@@ -110,18 +110,9 @@ def is_own_norms(file: Path, bids_dir: Path) -> bool:
 
 
 def _model_folders(settings: Settings) -> list[Path]:
-    own = (is_own_model(model, settings.bids_dir) for model in settings.models)
+    dataset = dataset_name(settings.bids_dir)
+    own = (is_own_model(model, dataset, settings.bids_dir) for model in settings.models)
     return [settings.private if is_own else settings.out_dir for is_own in own]
-
-
-def is_own_model(model: Path, bids_dir: Path) -> bool:
-    """Whether it was trained on this dataset's people. The models that ship with adflow are public."""
-    return not model.is_relative_to(MODELS_DIR.resolve()) and _is_own(model, fingerprint(model), bids_dir)
-
-
-@cache
-def _is_own(model: Path, version: str, bids_dir: Path) -> bool:
-    return learned_from(read_model(model), dataset_name(bids_dir), bids_dir)
 
 
 def _atlases(settings: Settings, job: Job) -> tuple[object, ...] | None:

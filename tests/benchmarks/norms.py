@@ -21,8 +21,9 @@ from adflow.stats.norms.file import BUNDLED, read_norms, resolve_norms, write_no
 from adflow.stats.norms.fit import Control, fit_norms, measure_voxel_effect
 from adflow.stats.norms.measures import LOGIT, MEASURES
 from adflow.stats.norms.outliers import outlying_controls
-from adflow.stats.norms.people import person_in, read_row, with_head
+from adflow.stats.norms.people import person_in, with_head
 from adflow.stats.norms.scores import score_scan
+from adflow.study.labels import read_row
 from adflow.study.ratings import read_result
 from tests.benchmarks import voxel_size
 from tests.datasets import REAL_DATA, REPOSITORY

@@ -34,6 +34,7 @@ from tests.benchmarks.study import IXI, link_study
 from tests.benchmarks.usage import measure, print_table
 from tests.datasets import BIN, make_dataset
 from tests.planted import widen_horns
+from tests.privacy import solved_labels
 from tests.reports.synthetic import MODULATED, Study
 from tests.stats.cohorts import design_of, people_with
 from tests.stats.simulations import region_p
@@ -164,9 +165,7 @@ def compare_with_statsmodels(out, table):
     )
     difference = (ours[direct.columns] / direct - 1).abs().max(axis=None)
     print(f"\nLargest relative difference from statsmodels in {len(ours)} regions: {difference:.1e}")
-    # Each effect is one weighted sum of the people's volumes, so the weights can be solved for.
-    weights = np.linalg.lstsq(data[ours.index + "_ml"].to_numpy().T, ours["effect"], rcond=None)[0]
-    right = int(((weights > 0) == (data["ill"] > 0)).sum())
+    right = int((solved_labels(data, ours["effect"]) == (data["ill"] > 0)).sum())
     print(f"Labels that the regional table and group_volumes.tsv together give away: {right} of {len(data)}")
 
 

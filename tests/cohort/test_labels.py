@@ -4,8 +4,9 @@ import pytest
 
 from adflow.bids.names import Scan
 from adflow.cohort import tables
-from adflow.cohort.labels import Labels, age_and_sex
+from adflow.cohort.labels import Labels
 from adflow.errors import DatasetError
+from adflow.study.labels import age_and_sex
 from tests.cohort.invented import write
 
 CLEAN = "participant_id\tage\tsex\tdiagnosis\nsub-007\t74.5\tF\tAD\nsub-7\t61\tM\tn/a\n"

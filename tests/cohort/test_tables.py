@@ -11,8 +11,9 @@ import pytest
 
 from adflow.bids.names import Scan
 from adflow.cohort.columns import column_kind
-from adflow.cohort.labels import Labels, age_and_sex, publishable_age
+from adflow.cohort.labels import Labels, publishable_age
 from adflow.errors import DatasetError
+from adflow.study.labels import age_and_sex
 from tests.cohort.invented import course, findings, scanned, write
 
 

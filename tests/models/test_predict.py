@@ -10,7 +10,6 @@ import torch
 from adflow.bids.names import Scan
 from adflow.bids.private import private_folder
 from adflow.bids.results import method_cells
-from adflow.cohort.labels import age_and_sex
 from adflow.errors import ModelError
 from adflow.imaging.image import load_image
 from adflow.imaging.sampling import smooth
@@ -23,6 +22,7 @@ from adflow.models.recipe import load_recipe
 from adflow.models.saliency import saliency_maps
 from adflow.models.trained import Trained
 from adflow.reports.results import describe_model
+from adflow.study.labels import age_and_sex
 from tests.training.synthetic import (
     GM,
     GRID,

@@ -27,6 +27,7 @@ from tests.anatomy.test_own_files import write_atlas
 from tests.cluster_node import snapshot
 from tests.datasets import adflow_here, make_dataset
 from tests.stats.healthy import fitted, invent
+from tests.training import synthetic
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
 
@@ -87,8 +88,10 @@ def study(demo_run, tmp_path, monkeypatch):
     def run_job(settings, job, threads, work, plugin):
         due = dict(job.due)
         if images := due.pop(IMAGES, None):
-            suffixes = [p.in_space(names.MNI) for p in PRODUCTS if p.stage == IMAGES and not p.optional]
-            files = [shutil.copyfile(demo_run.path(suffix), work / suffix) for suffix in suffixes]
+            suffixes = [p.in_space(names.MNI) for p in PRODUCTS if p.stage == IMAGES]
+            files = [
+                shutil.copyfile(demo_run.path(s), work / s) for s in suffixes if demo_run.path(s).exists()
+            ]
             places = settings.bids_dir, settings.out_dir, settings.private, settings.engine
             publish_files(
                 files, Destination(*places, job.unit, job.sources, IMAGES, images, [settings.out_dir])
@@ -203,6 +206,58 @@ def test_without_norms_and_models_nothing_depends_on_age_or_sex(study, monkeypat
         return snapshot(study.out)
 
     assert shared_after(63, "F") == shared_after(74, "M")
+
+
+def test_none_reaches_the_logs_and_the_scans_that_are_gone(study):
+    gone = Scan("sub-02")
+    make_dataset(study.root / "bids", {gone.name: b"second"})
+    assert "probability" in study.run("--labels", study.root / "clinic.tsv")
+    (log,) = study.out.rglob("log.txt")
+    assert BUNDLED not in log.read_text()
+    as_in_030 = ["[1/2] sub-01: QC warn (noise: 3; blur)", "[2/2] sub-02: QC pass", "12:00 "]
+    calls = ["; oasis1: CN (probability of AD 0.18); 5.1 s", "; oasis1: no prediction (too_young); 2.0 s"]
+    calls.append("Predictions, for research and not diagnosis: oasis1: CN ×1.")
+    write_text(log, "".join(f"{line}{call}\n" for line, call in zip(as_in_030, calls, strict=True)))
+    shutil.rmtree(study.root / "bids" / gone.name)
+    assert "group level before you share" in study.run("--norms", "none", "--model", "none")
+    assert predictions(study.out, gone)
+    study.run(level="group")
+    assert log.read_text().splitlines() == as_in_030
+    kinds = ("norms", "predictions", "saliency", ".html")
+    assert [file.name for file in study.out.rglob("sub-*") if any(k in file.name for k in kinds)] == [
+        "sub-01.html"
+    ]
+    assert gone.path(study.out, names.QC).exists()
+
+
+def test_an_earlier_release_had_labels_if_only_they_can_have_given_the_sex(study):
+    write_tsv(study.root / "bids/participants.tsv", [{"participant_id": SCAN.name, "age": 70}])
+    study.run("--labels", study.root / "clinic.tsv")
+    before = snapshot(study.out)
+    (study.out / "logs/options.json").unlink()
+    assert "a file for --labels, which is not at hand" in study.run() and snapshot(study.out) == before
+    assert "lose the results that need it" in study.run("--upgrade")
+
+
+def test_the_group_level_names_another_table_of_the_same_name(study):
+    study.run("--labels", table := study.root / "clinic.tsv")
+    assert "differs" not in study.run("--labels", table, level="group")
+    other = write_text(study.root / "later/clinic.tsv", table.read_text())
+    assert "--labels differs" in study.run("--labels", other, level="group")
+
+
+def test_adflow_model_writes_nothing_of_the_labels_into_the_shared_folder(study, capsys):
+    study.run()
+    before, mine = snapshot(study.out), study.root / "mine"
+    for command, *options in (
+        ("train", "--recipe", "mtl3d"),
+        ("evaluate", "--model", BUNDLED),
+        ("predict", "--model", mine),
+    ):
+        assert synthetic.run(command, study.out, study.out / "new", *options) == 1
+        assert "made to be shared" in capsys.readouterr().err
+    assert snapshot(study.out) == before
+    assert synthetic.run("predict", study.out, study.out / "bundled.tsv") == 0
 
 
 def test_a_run_on_selected_people_leaves_the_record(study):

@@ -131,6 +131,8 @@ def test_evaluation_remembers_who_was_excluded_and_which_sites_trained(clinic, t
     assert left_out["excluded by name when the model was trained"] == ["sub-000", "sub-031"]
     assert left_out["from a site that the model learned from"] == [f"sub-new{site}" for site in used]
     assert len(used) == 3
+    left_out = left_out_of_the_test(clinic, model, tmp_path / "scores", "--select", "participant_id != 001")
+    assert left_out["excluded by name when the model was trained"] == ["sub-000", "sub-031"]
 
 
 def test_thickness_reaches_the_volume_baseline_and_drops_nobody(clinic, tmp_path):

@@ -1,5 +1,6 @@
 """Bringing an output folder of an earlier release up to date."""
 
+import re
 import shutil
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
@@ -24,22 +25,28 @@ from adflow.bids.stored import older
 from adflow.bids.stored.current import readable_rows
 from adflow.bids.stored.options import Record, Used
 from adflow.bids.tsv import MISSING
-from adflow.files import atomic
+from adflow.files import atomic, write_text
 
 UNKNOWN_TABLE = Used("")
 """Up to 0.3.0 the name of the labels was not recorded."""
 _PEOPLE_ASKED = 50
+_LOGGED_PREDICTION = re.compile(
+    r"(; [^;\n]+: ([^;\n]* \(probability of |no prediction \()|Predictions, for research).*"
+)
+
+ReadPerson = Callable[[Scan], tuple[float | None, str | None]]
+"""Gives the age and the sex in the dataset's own tables."""
 
 
-def infer_record(out_dir: Path, private: Path, has_age: Callable[[Scan], bool]) -> Record:
-    """What the results of a few people were made with. ``has_age`` asks the dataset's own tables."""
+def infer_record(out_dir: Path, private: Path, read_person: ReadPerson) -> Record:
+    """What the results of a few people were made with."""
     record: Record = {}
     for person in sorted(islice(people_in(out_dir), _PEOPLE_ASKED)):
         found = list(_used_for_change(out_dir, Person(person)))
         for scan in scans_with(out_dir, names.QC, person):
             found += [("atlas", Used(*atlas)) for atlas in atlas_digests(out_dir, scan).items()]
             found += [
-                pair for folder in (out_dir, private) for pair in _used_for_scores(folder, scan, has_age)
+                pair for folder in (out_dir, private) for pair in _used_for_scores(folder, scan, read_person)
             ]
         for option, used in found:
             if used not in record.setdefault(option, []):
@@ -55,16 +62,19 @@ def _used_for_change(out_dir: Path, person: Person) -> Iterator[tuple[str, Used]
         yield "labels", UNKNOWN_TABLE
 
 
-def _used_for_scores(folder: Path, scan: Scan, has_age: Callable[[Scan], bool]) -> Iterator[tuple[str, Used]]:
-    had_age = False
+def _used_for_scores(folder: Path, scan: Scan, read_person: ReadPerson) -> Iterator[tuple[str, Used]]:
+    had_age = had_sex = False
     for row in readable_rows(scan.path(folder, names.NORMS))[:1]:
-        is_shipped, had_age = row["norms"] == older.SHIPPED_NORMS, row["age"] != MISSING
+        is_shipped = row["norms"] == older.SHIPPED_NORMS
+        had_age, had_sex = row["age"] != MISSING, row["sex"] != MISSING
         yield "norms", Used(row["norms"], "" if is_shipped else row["norms_digest"], is_shipped)
     for stored in readable_rows(scan.path(folder, names.PREDICTIONS)):
         row = identified(folder, scan, stored)
-        is_shipped, had_age = row["model"] == older.SHIPPED_MODEL, had_age or row.get("age_adjusted") == "yes"
+        is_shipped = row["model"] == older.SHIPPED_MODEL
+        had_age |= row.get("age_adjusted") == "yes"
         yield "model", Used(row["model"], "" if is_shipped else row[DIGEST], is_shipped)
-    if had_age and not has_age(scan):
+    age, sex = read_person(scan) if had_age or had_sex else (None, None)
+    if (had_age and age is None) or (had_sex and sex is None):
         yield "labels", UNKNOWN_TABLE
 
 
@@ -120,6 +130,14 @@ def move_logs(out_dir: Path, private: Path, models: Collection[str]) -> None:
             text = log.read_text(encoding="utf-8", errors="replace")
             if any(f"; {model}: " in text for model in models):
                 _move(log, private / log.relative_to(out_dir))
+
+
+def remove_logged_predictions(out_dir: Path) -> None:
+    """Beside the images, a logged probability tells the age that the model was given."""
+    for log in out_dir.glob("logs/runs/*/log.txt"):
+        text, count = _LOGGED_PREDICTION.subn("", log.read_text(encoding="utf-8", errors="replace"))
+        if count:
+            write_text(log, text)
 
 
 def _copy(file: Path, target: Path) -> None:

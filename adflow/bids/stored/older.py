@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
-from adflow.files import digest
+from adflow.files import digest, read_json, write_text
 
 SHIPPED_NORMS, SHIPPED_MODEL = "ixi", "oasis1"
 """Up to 0.3.0 only their names tell these from the user's own."""
@@ -15,6 +17,7 @@ _ANALYSIS_FILE = re.compile(
     r"|group_regions-(?P<tables>[0-9A-Za-z]+)(_sites|_harmonized)?\.(tsv|json)"
 )
 _MODEL_FIELDS = ("Classes", "Threshold", "TrainedOn", "People", "Performance")
+_METHODS, _EARLIER_METHODS = "logs/CITATION.md", "logs/CITATION_earlier.md"
 _SKULL_STRIP = ("auto", "force", "skip")
 
 
@@ -47,6 +50,27 @@ def fingerprint_parts(scanners: Sequence[Mapping[str, Any]], engine: str | None)
 def model_digest(about: Mapping[str, Any]) -> str:
     """Up to 0.2.0 a prediction had no digest, so only its sidecar's description tells a model apart."""
     return digest([about.get(key) for key in _MODEL_FIELDS])[:16]
+
+
+def methods(out_dir: Path, version: str, engine: str) -> list[str]:
+    """Up to 0.2.0 only the latest run was described. That text serves if it holds for all runs."""
+    start = f"T1-weighted scans were processed with adflow {version} "
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        runs = [read_json(file) for file in out_dir.glob("logs/runs/*/settings.json")]
+        choices = {run["skull_strip"] for run in runs if run["version"] == version and not run["dry_run"]}
+        file = out_dir / (_EARLIER_METHODS if (out_dir / _EARLIER_METHODS).exists() else _METHODS)
+        text = file.read_text(encoding="utf-8")
+        if len(choices) == 1 and text.startswith(start):
+            return [part for part in text.strip().split("\n\n") if "were classified by" not in part]
+    return [f"{start}and its *{engine}* engine."]
+
+
+def keep_methods_text(out_dir: Path) -> None:
+    """Call this before replacing the text. Up to 0.2.0 it is all that describes the results."""
+    file, kept = out_dir / _METHODS, out_dir / _EARLIER_METHODS
+    text = file.read_text(encoding="utf-8", errors="replace") if file.exists() else ""
+    if re.match(r".{0,60} with adflow 0\.[12]\.", text) and not kept.exists():
+        write_text(kept, text)
 
 
 def has_same_images(rated_as: Sequence[str]) -> bool:

@@ -1,18 +1,13 @@
 """What the norms are told of a person."""
 
 from dataclasses import replace
-from pathlib import Path
 
-from adflow.bids.derivatives import published_scanner
-from adflow.bids.names import Scan
 from adflow.bids.results import ICV, Result
-from adflow.cohort.labels import Labels, demographics
+from adflow.cohort.labels import demographics
 from adflow.cohort.tables import Row
-from adflow.errors import DatasetError
 from adflow.files import digest
 from adflow.stats.norms.curves import BEYOND, Person
 from adflow.stats.norms.measures import MEASURES
-from adflow.study.table import scan_cells
 
 
 def whole_years(age: float | None) -> int | None:
@@ -23,20 +18,6 @@ def person_in(row: Row, site_column: str | None) -> Person:
     """From a scan's row of labels."""
     age, sex = demographics(row)
     return Person(whole_years(age), sex, site=row.get(site_column) if site_column else None)
-
-
-def read_row(bids_dir: Path, labels: Path | None, scan: Scan, derivatives: Path | None = None) -> Row:
-    """A scan's labels and, given its derivatives, its scanner's fields.
-
-    A fault in the dataset's own tables costs the scan its norms, and does not stop it.
-    """
-    try:
-        table = Labels(labels or bids_dir, [scan], bids_dir)
-        return scan_cells(scan, published_scanner(derivatives, scan) if derivatives else {}, table.row(scan))
-    except DatasetError:
-        if labels:
-            raise
-        return {}
 
 
 def volumes_digest(result: Result) -> str:
