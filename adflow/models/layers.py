@@ -25,6 +25,11 @@ class Conv2d(nn.Conv2d):
 
 class Conv3d(nn.Conv3d):
     def forward(self, features: Tensor) -> Tensor:
+        if features.is_cpu and torch.is_grad_enabled() and max(self.stride) > 1:
+            # If oneDNN pads a short first axis itself, the weights' gradient is wrong and memory is
+            # overwritten (PyTorch 2.13: up to 13 voxels for a kernel of 11, and up to 7 for one of 7).
+            margins = [int(margin) for margin in reversed(self.padding) for _ in range(2)]
+            return functional.conv3d(functional.pad(features, margins), self.weight, self.bias, self.stride)
         return winograd(self, features) if _gains(self, features) else super().forward(features)
 
 

@@ -40,6 +40,16 @@ def test_winograd_gives_the_convolution(monkeypatch, at_once, kernel, stride, pa
     torch.testing.assert_close(layers.winograd(layer, features), layer(features), atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize(("kernel", "stride", "length"), [(11, 4, 10), (11, 4, 13), (7, 2, 6)])
+def test_a_strided_convolution_has_the_right_gradient_on_a_short_axis(kernel, stride, length):
+    layer, features = layers.Conv3d(3, 16, kernel, stride, kernel // 2), torch.randn(4, 3, length, 12, 14)
+    exact = nn.Conv3d(3, 16, kernel, stride, kernel // 2, dtype=torch.float64)
+    exact.load_state_dict(layer.state_dict())
+    layer(features).square().mean().backward()
+    exact(features.double()).square().mean().backward()
+    torch.testing.assert_close(layer.weight.grad, exact.weight.grad.float())
+
+
 @pytest.mark.parametrize("shape", [(4, 5, 6), (1, 2, 1)])
 @torch.no_grad()
 def test_the_local_maximum_is_pytorchs(shape):
