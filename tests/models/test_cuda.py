@@ -6,7 +6,6 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import save_file
 
 from adflow.models.folder import BUNDLED, resolve_model
 from adflow.models.inputs import input_shape
@@ -15,41 +14,45 @@ from adflow.models.predict import predict_dataset
 from adflow.models.recipe import load_recipe
 from adflow.models.saliency import saliency_maps
 from adflow.models.trained import Trained, load_model
-from adflow.training.cache import Example
 from adflow.training.feed import CudaFeed, Feed
 from adflow.training.trainer import Run, Trainer
 from tests.models.plain import lifelike, random_scan
+from tests.models.stripes import cached_phantoms, phantom
 from tests.training.synthetic import make_dataset, run, train
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="a CUDA GPU is needed")
 
 GPU, CPU = torch.device("cuda"), torch.device("cpu")
-PARMAR = ("parmar-small", {"input.spacing": 4, "training.micro_batch": 4, "training.learning_rate": 2e-4})
+PARMAR = (
+    "parmar-small",
+    {
+        "input.spacing": 4,
+        "training.epochs": 12,
+        "training.micro_batch": 4,
+        "training.learning_rate": 2e-4,
+        "training.weight_decay": 1e-3,
+        "training.schedule": "cosine",
+    },
+)
+BAE = (
+    "bae2020",
+    {
+        "input.size": [107, 8, 75],
+        "input.spacing": [1, 2, 1],
+        "training.epochs": 8,
+        "training.batch_size": 16,
+        "training.learning_rate": 3e-3,
+        "augmentation.shift_mm": 4,
+    },
+)
 RECIPES = {
-    "inception_v4": ("bae2020-small", {"training.batch_size": 16, "training.learning_rate": 3e-3}),
+    "inception_v4": BAE,
     "alexnet3d": PARMAR,
     "googlenet3d": PARMAR,
     "vgg16_3d": PARMAR,
     "hippocampus_cnn": ("oasis1", {"training.epochs": 25}),
     "hippocampus_linear": ("oasis1", {}),
 }
-
-
-def phantom(shape, ill):
-    """Stripes of grey and white matter under noise. Illness turns every other grey stripe to CSF."""
-    stripe = torch.arange(shape[3]) // 3
-    levels = torch.where(stripe % 2 == 0, 150.0, 220.0) - 110 * ill * (stripe % 4 == 0)
-    return (levels + 6 * torch.randn(shape)).clamp(0, 255).to(torch.uint8)
-
-
-def cached_phantoms(folder, recipe, count):
-    examples = []
-    for index in range(count):
-        file = folder / f"{index}.safetensors"
-        levels = phantom(input_shape(recipe.input), index % 2)
-        save_file({"levels": levels, "limits": torch.tensor([0.0, 1.0])}, file)
-        examples.append(Example(None, file, torch.randn(len(recipe.input.covariates)) / 2, index % 2))
-    return examples
 
 
 def assert_alike(on_cpu, on_gpu, scan):
@@ -78,7 +81,7 @@ def test_training_in_mixed_precision_learns(architecture, tmp_path):
 @pytest.mark.parametrize("architecture", list(RECIPES)[:4])
 def test_predictions_and_saliency_match_the_cpus(architecture):
     torch.manual_seed(0)
-    recipe = load_recipe(RECIPES[architecture][0], {"input.spacing": 2} if "3d" in architecture else {})
+    recipe = load_recipe("parmar", {"input.spacing": 2}) if "3d" in architecture else load_recipe(*BAE)
     network = lifelike(architecture, recipe).frozen()
     models = (
         Trained(SimpleNamespace(recipe=recipe), {"": [copy.deepcopy(network).to(device)]}, device)
