@@ -30,7 +30,7 @@ def test_a_network_learns_to_classify_scans_that_it_has_not_seen(architecture, t
     network.adapt(example.read().unpack() for example in train)
     make_quick_to_train(network)
     trainer = Trainer(network, recipe, torch.device("cpu"))
-    history = trainer.fit(Run(architecture, train, validation, 0, tmp_path / "checkpoint"))
+    trainer.fit(Run(architecture, train, validation, 0, tmp_path / "checkpoint"))
     risks = trainer.predict(test)[:, 1]
     assert risks[1::2].min() - risks[::2].max() > 0.5
     assert next(network.parameters()).grad.any(), "The loss must reach the first layer."
