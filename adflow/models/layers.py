@@ -28,7 +28,7 @@ class Conv3d(nn.Conv3d):
         if features.is_cpu and torch.is_grad_enabled() and max(self.stride) > 1:
             # If oneDNN pads a short first axis itself, the weights' gradient is wrong and memory is
             # overwritten (PyTorch 2.13: up to 13 voxels for a kernel of 11, and up to 7 for one of 7).
-            margins = [int(margin) for margin in reversed(self.padding) for _ in range(2)]
+            margins = np.repeat(self.padding[::-1], 2).tolist()
             return functional.conv3d(functional.pad(features, margins), self.weight, self.bias, self.stride)
         return winograd(self, features) if _gains(self, features) else super().forward(features)
 
