@@ -66,7 +66,8 @@ def write_participant_page(
     methods, references = methods_html([out_dir, page.parent], scans)
     remove_old_strips(out_dir, page.stem, results)
     sections = [_section(out_dir, bids_dir, result, ENGINES[engine].space) for result in results]
-    opening = read_opening(out_dir, results)
+    best_last = _best_last(sections)
+    opening = read_opening(out_dir, [section.result for section in best_last])
     return write_page(
         page,
         "participant.html",
@@ -75,7 +76,7 @@ def write_participant_page(
         participant=page.stem,
         opening=opening,
         sections=sections,
-        main=_main(sections, opening),
+        main=_main(best_last, opening),
         disagreements=_disagreements(sections),
         comparable=can_compare(usable),
         course=read_course(out_dir, Person(page.stem), results, ENGINES[engine].space),
@@ -88,6 +89,14 @@ def write_participant_page(
         quality_checks=CHECKS,
         methods=methods,
         references=references,
+    )
+
+
+def _best_last(sections: Sequence[Section]) -> list[Section]:
+    """In the order of the visits. Within one, a scan that passed comes after one with a warning."""
+    visits = [section.result.scan.session_id for section in sections]
+    return sorted(
+        sections, key=lambda s: (visits.index(s.result.scan.session_id), s.result.verdict == "pass")
     )
 
 

@@ -24,6 +24,12 @@ def overall(results, **wanted):
     return rows.loc[(rows[list(wanted)] == pd.Series(wanted)).all(axis=1)]
 
 
+@pytest.fixture
+def _no_page(monkeypatch):
+    """Its figures take longer than the evaluation. Other tests draw the same ones."""
+    monkeypatch.setattr("adflow.reports.evaluation.page.write_evaluation_page", lambda results: None)
+
+
 @pytest.fixture(scope="module")
 def study(tmp_path_factory):
     """Three trials, too briefly trained to be perfect."""
@@ -58,6 +64,7 @@ def test_the_interval_of_a_cross_validation_holds_with_no_effect():
     assert found["leading missed"] <= most < found["usual missed"]
 
 
+@pytest.mark.usefixtures("_no_page")
 def test_a_person_counts_once_unless_asked(study, tmp_path):
     root = make_dataset(tmp_path / "other", people=12, name="Other", seed=1)
     add_scan(root, "sub-000_run-2", "CN", 5)
@@ -70,6 +77,7 @@ def test_a_person_counts_once_unless_asked(study, tmp_path):
         assert results.table("left_out").set_index("reason").loc["failed QC", "names"] == "sub-001"
 
 
+@pytest.mark.usefixtures("_no_page")
 def test_within_and_between_datasets_are_compared_by_trial(study, tmp_path):
     other = make_dataset(tmp_path / "other", name="Other", seed=1)
     sides = [
@@ -94,6 +102,7 @@ def test_within_and_between_datasets_are_compared_by_trial(study, tmp_path):
 
 
 @pytest.mark.parametrize(("shuffle", "low", "high"), [("false", 0.95, 1), ("true", 0.33, 0.67)])
+@pytest.mark.usefixtures("_no_page")
 def test_shuffled_labels_score_at_chance(tmp_path, shuffle, low, high):
     root = make_dataset(tmp_path / "clinic", people=120)
     settings = ["split.test=0.5", "split.folds=1", "split.trials=2", "split.rotate_test=true"]

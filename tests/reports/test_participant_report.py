@@ -141,6 +141,14 @@ def test_the_page_opens_with_three_answers_and_prints_whole(demo_run, out, tmp_p
     assert "disagree" not in (demo_run.out / "sub-colin27.html").read_text()
 
 
+def test_the_answers_are_about_a_run_that_passed_and_not_a_later_one_with_a_warning(demo_run, out):
+    for run in ("run-1", "run-2"):
+        clone(demo_run, out, f"sub-a_{run}")
+    write_text(out / "ratings.tsv", "scan\tverdict\nsub-a_run-2\twarn\n")
+    page(out, "sub-a")
+    assert "The last two answers are about sub-a_run-1." in (out / "sub-a.html").read_text()
+
+
 def test_a_head_on_its_side_is_drawn_upright_with_left_on_the_left(demo_run, out):
     scan, turn = demo_run.scan, from_matvec(Rotation.from_euler("y", 90, True).as_matrix(), [300, 0, 0])
     upright = ScanFigures(out, scan, names.MNI, demo_run.bids).hippocampus().panels
