@@ -25,7 +25,7 @@ from adflow.reports.change import summarise_rates
 from adflow.reports.page import methods_html, write_page
 from adflow.reports.results import read_predictions
 from adflow.reports.scatter import volumes_against_age
-from adflow.reports.slices import WHOLE_BRAIN, Figure, Panel, Volume, greys
+from adflow.reports.slices import WHOLE_BRAIN, Figure, Volume, panels
 from adflow.stats.analysis.files import AnalysisFiles
 from adflow.stats.mean_maps import MeanMap
 from adflow.stats.outliers import LEAST_FOR_OUTLIERS, OUTLYING_Z, QUALITY, key_numbers
@@ -90,10 +90,8 @@ def _mean_figure(mean: MeanMap, usable: int) -> Figure:
     caption = f"The mean of {mean.scans} of the {usable} scans that did not fail."
     if mean.unreadable:
         caption += f" The maps of {mean.unreadable} are missing or damaged."
-    volume, planes = Volume.open(mean.file), WHOLE_BRAIN[::2]
-    pictures = greys([volume.cut(plane) for plane in planes], white=1)
     title = dict(zip(names.TISSUES, TISSUE_VOLUMES, strict=True))[mean.tissue]
-    return Figure(title, caption, list(map(Panel, planes, pictures)))
+    return Figure(title, caption, panels(WHOLE_BRAIN[::2], Volume.open(mean.file).cut, white=1))
 
 
 def _worst_first(results: Sequence[Result], outliers: Mapping[Scan, list[str]]) -> list[Result]:

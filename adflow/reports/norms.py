@@ -10,14 +10,14 @@ import numpy as np
 from adflow.bids import names
 from adflow.bids.results import Result
 from adflow.files import read_json
-from adflow.reports.scatter import Axis, axis
+from adflow.reports.scatter import Y_SPAN, Axis, axis
 from adflow.stats.norms.measures import MEASURES, NORMED, Measure
 from adflow.stats.norms.outputs import Centiles
 from adflow.stats.norms.scores import OK, STATUSES, Comparison, Score
 
 _THICKNESS_SHOWN = ("cortex_thickness", "ad_signature_thickness", "entorhinal_thickness")
-_X_SPAN, _Y_SPAN = (42, 322), (205, 28)
-"""Where the axes begin and end, in the SVG's units."""
+_X_SPAN = (42, 322)
+"""It leaves room for the centiles' names."""
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ def _chart(measure: Measure, shown: ScanNorms, scans: Sequence[ScanNorms]) -> Ch
     ages = [age for age, _, _ in visits if age is not None]
     fifth, ninety_fifth = np.array(centiles.fifth).T, np.array(centiles.ninety_fifth).T
     x = axis([*centiles.ages, *ages], _X_SPAN)
-    y = axis([fifth.min(), ninety_fifth.max(), *(value for _, value, _ in visits)], _Y_SPAN)
+    y = axis([fifth.min(), ninety_fifth.max(), *(value for _, value, _ in visits)], Y_SPAN)
 
     def path(xs: Iterable[float], ys: Iterable[float]) -> str:
         return "M" + "L".join(f"{x.at(a)} {y.at(b)}" for a, b in zip(xs, ys, strict=True))

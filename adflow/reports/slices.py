@@ -5,7 +5,7 @@ Every slice is upright and seen as in a mirror: the person's left is on the left
 
 import base64
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -60,9 +60,8 @@ class Plane:
     def places(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rows and columns at which world points are seen along the plane's axis."""
         (right, up), (width, height) = _IN_PLANE[self.axis], self.size
-        return self.center[up] + height // 2 - points[:, up], points[:, right] - self.center[
-            right
-        ] + width // 2
+        top, left = self.center[up] + height // 2, self.center[right] - width // 2
+        return top - points[:, up], points[:, right] - left
 
 
 WHOLE_BRAIN = (
@@ -132,6 +131,17 @@ def greys(slices: Sequence[np.ndarray], white: float | None = None) -> list[str]
     white = white or white_of(slices)
     levels = (255 * (values / white).clip(0, 1) ** GAMMA for values in slices)
     return [_uri(PIL.Image.fromarray(level.astype(np.uint8)), "jpeg", quality=88) for level in levels]
+
+
+def panels(
+    planes: Sequence[Plane],
+    cut: Callable[[Plane], np.ndarray],
+    outlines: Callable[[Plane], Mapping[str, str]] = lambda plane: {},
+    white: float | None = None,
+) -> list[Panel]:
+    """Grey slices on one scale, each with its outlines."""
+    pictures = zip(planes, greys([cut(plane) for plane in planes], white), strict=True)
+    return [Panel(plane, picture, outlines=outlines(plane)) for plane, picture in pictures]
 
 
 def coloured(rgb: np.ndarray) -> str:

@@ -10,7 +10,7 @@ from scipy import ndimage
 from adflow.bids import names
 from adflow.files import read_json, write_json
 from adflow.imaging.transforms import Warp
-from adflow.reports.slices import Figure, Panel, Plane, Volume, coloured, dots, greys
+from adflow.reports.slices import Figure, Panel, Plane, Volume, coloured, dots, panels
 
 THINNEST_MM, THICKEST_MM = 1.0, 4.0
 """The ends of the colour scale, which is the same for everyone."""
@@ -60,15 +60,12 @@ def border_dots(borders: np.ndarray, normalization: Warp, folder: Path) -> list[
 
 def borders(file: Path, brain: Volume) -> Figure:
     """``file`` is from :func:`border_dots`."""
-    stored, pictures = read_json(file), greys([brain.cut(plane) for plane in _CLOSE_UPS])
+    stored = read_json(file)
     return Figure(
         "Borders of the cortex",
         "Thickness was measured between the blue dots, which should follow the white matter, and the orange "
         "ones, which should follow the brain's surface and leave out the dura.",
-        [
-            Panel(plane, picture, outlines=stored.get(_key(plane), {}))
-            for plane, picture in zip(_CLOSE_UPS, pictures, strict=True)
-        ],
+        panels(_CLOSE_UPS, brain.cut, lambda plane: stored.get(_key(plane), {})),
     )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +24,7 @@ from adflow.reports.slices import (
     greys,
     heat,
     outline,
+    panels,
     peak,
     template_brain,
     tint,
@@ -76,47 +77,37 @@ class ScanFigures:
         parts = {name.lower(): np.isin(labels, template.region_indices(name)) for name in _TEMPORAL_REGIONS}
         return parts | {"mask": self.tissues.cut(plane, order=0) > 0}
 
+    def _temporal_outlines(self, plane: Plane) -> dict[str, str]:
+        return {name: outline(part) for name, part in self.temporal_parts(plane).items()}
+
     def temporal_lobes(self) -> Figure:
         left, right = rim.ALONG_TEMPORAL
         planes = [*rim.TEMPORAL, left, rim.THROUGH_POLES, right]
-        pictures = greys([self.head[plane] for plane in planes], white=1)
-        lines = [{name: outline(part) for name, part in self.temporal_parts(p).items()} for p in planes]
         return Figure(
             "Temporal lobes",
             "Red: the brain mask. Green: hippocampus. Yellow: amygdala. Violet: entorhinal cortex. "
             "The red line should run around the lobes, from the poles (y = 14) backwards. If it runs through "
             "them, brain was cut away, and these volumes are too small."
             + ("" if self._with_rim else _NO_RIM),
-            [
-                Panel(p, picture, outlines=own)
-                for p, picture, own in zip(planes, pictures, lines, strict=True)
-            ],
+            panels(planes, self.head.__getitem__, self._temporal_outlines, white=1),
         )
 
     def hippocampus(self) -> Figure:
         planes = [*_ALONG_HIPPOCAMPI, *_temporal_planes(-36, -11)]
-        pictures = greys([self._brain.cut(plane) for plane in planes])
         return Figure(
             "Hippocampus",
             "Sagittal slices through the left hippocampus (x below 0) and the right, then coronal slices "
             "from tail to head. The green line is the hippocampus as it was measured.",
-            [
-                Panel(plane, picture, outlines=_hippocampus(self._regions, plane))
-                for plane, picture in zip(planes, pictures, strict=True)
-            ],
+            panels(planes, self._brain.cut, partial(_hippocampus, self._regions)),
         )
 
     def lesions(self) -> Figure:
         mask = self._open(names.LESIONS, self._to_native)
-        pictures = greys([self._brain.cut(plane) for plane in _THROUGH_WHITE_MATTER])
         return Figure(
             "White matter lesions",
             "The red lines are the dark lesions that were measured. They count as white matter. "
             "A T1w shows less of a lesion than a FLAIR does.",
-            [
-                Panel(plane, picture, outlines={"mask": outline(mask.cut(plane, order=0) > 0)})
-                for plane, picture in zip(_THROUGH_WHITE_MATTER, pictures, strict=True)
-            ],
+            panels(_THROUGH_WHITE_MATTER, self._brain.cut, partial(_mask, mask)),
         )
 
     def thickness(self) -> list[Figure]:
@@ -145,18 +136,14 @@ class ScanFigures:
     def checks(self) -> list[Figure]:
         """The mask, the tissues, the warp and the rigid slices, for judging by eye."""
         brains = greys([self._brain.cut(plane) for plane in WHOLE_BRAIN])
-        heads = greys([self.head[plane] for plane in WHOLE_BRAIN], white=1)
-        mask, tissues = [], []
-        for plane, brain, head in zip(WHOLE_BRAIN, brains, heads, strict=True):
-            classes = self.tissues.cut(plane, order=0)
-            mask.append(Panel(plane, head, outlines={"mask": outline(classes > 0)}))
-            tissues.append(Panel(plane, brain, tint(classes, _TISSUE_COLOURS)))
+        tints = (tint(self.tissues.cut(plane, order=0), _TISSUE_COLOURS) for plane in WHOLE_BRAIN)
+        tissues = list(map(Panel, WHOLE_BRAIN, brains, tints))
         return [
             Figure(
                 "Brain mask",
                 "The red line should run between the brain and the skull. Only a narrow rim of the head is "
                 "shown, and none near the eyes." + ("" if self._with_rim else _NO_RIM),
-                mask,
+                panels(WHOLE_BRAIN, self.head.__getitem__, partial(_mask, self.tissues), white=1),
             ),
             Figure("Tissues", "Orange: grey matter. Blue: CSF. Untinted: white matter.", tissues),
             self._registration(),
@@ -165,7 +152,6 @@ class ScanFigures:
 
     def _registration(self) -> Figure:
         warped = self._open(names.in_space(self._space, names.PREPROC_T1W))
-        pictures = greys([warped.cut(plane) for plane in WHOLE_BRAIN])
         other = (
             "" if self._space == names.MNI else f" They are drawn from {names.MNI}, which is a little larger."
         )
@@ -173,19 +159,15 @@ class ScanFigures:
             "Registration",
             f"The brain warped to {self._space}. The lines are the template's edge (yellow) and white matter "
             f"(blue), and should follow the ventricles and the large gyri.{other}",
-            [
-                Panel(plane, picture, outlines=_template_outlines(plane))
-                for plane, picture in zip(WHOLE_BRAIN, pictures, strict=True)
-            ],
+            panels(WHOLE_BRAIN, warped.cut, _template_outlines),
         )
 
     def _rigid_slices(self) -> Figure:
         slab, planes = self._open(names.MTL_SLICES), [Plane(1, y) for y in (-38, -28, -19, -9)]
-        pictures = greys([slab.cut(plane) for plane in planes], white=1)
         return Figure(
             "Rigid slices",
             "Four of the thirty coronal slices that 2D networks read. They should be level and centred.",
-            [Panel(plane, picture) for plane, picture in zip(planes, pictures, strict=True)],
+            panels(planes, slab.cut, white=1),
         )
 
     def _in_space(self, space: str) -> tuple[Volume, Volume | None]:
@@ -204,6 +186,10 @@ class ScanFigures:
 def _template_outlines(plane: Plane) -> dict[str, str]:
     values = template_brain().cut(plane, order=0)
     return {"expected": outline(values > 0), "white": outline(values > _TEMPLATE_WHITE)}
+
+
+def _mask(volume: Volume, plane: Plane) -> dict[str, str]:
+    return {"mask": outline(volume.cut(plane, order=0) > 0)}
 
 
 def _hippocampus(regions: Volume, plane: Plane) -> dict[str, str]:
