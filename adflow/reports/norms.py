@@ -89,7 +89,7 @@ class Chart:
 @dataclass(frozen=True)
 class Opening:
     shown: ScanNorms
-    """The scan with the most comparisons. Of several, the latest."""
+    """The usable scan with the most comparisons. Of several, the latest."""
     others: list[ScanNorms]
     charts: list[Chart]
 
@@ -99,7 +99,7 @@ def read_opening(out_dir: Path, results: Iterable[Result]) -> Opening | None:
     found = [norms for result in results if result.processed and (norms := _read(out_dir, result))]
     if not found:
         return None
-    shown = max(reversed(found), key=lambda norms: (len(norms.rows), len(norms.centiles)))
+    shown = max(reversed(found), key=lambda n: (n.result.usable, len(n.rows), len(n.centiles)))
     alike = [norms for norms in found if norms.about == shown.about]
     charts = [_chart(NORMED[name], shown, alike) for name in shown.centiles]
     return Opening(shown, [norms for norms in found if norms is not shown], charts)

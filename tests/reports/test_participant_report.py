@@ -18,7 +18,7 @@ from adflow.bids.provenance import Provenance
 from adflow.bids.raw import Found
 from adflow.bids.tsv import read_tsv, write_tsv
 from adflow.errors import ScanError
-from adflow.files import write_text
+from adflow.files import read_json, write_json, write_text
 from adflow.imaging import itk
 from adflow.imaging.grid import MNI_GRID, MTL_GRID
 from adflow.imaging.image import Image, save_image
@@ -147,6 +147,15 @@ def test_the_answers_are_about_a_run_that_passed_and_not_a_later_one_with_a_warn
     write_text(out / "ratings.tsv", "scan\tverdict\nsub-a_run-2\twarn\n")
     page(out, "sub-a")
     assert "The last two answers are about sub-a_run-1." in (out / "sub-a.html").read_text()
+
+
+def test_a_later_failed_scan_is_not_given_as_the_reason_for_no_percentiles(demo_run, out):
+    for visit in ("ses-1", "ses-2"):
+        file = clone(demo_run, out, f"sub-a_{visit}").path(out, names.CENTILES)
+        write_json(file, read_json(file) | {"Centiles": {}})
+    write_text(out / "ratings.tsv", "scan\tverdict\nsub-a_ses-2\tfail\n")
+    page(out, "sub-a")
+    assert re.search(r'class="headline">\s*sub-a_ses-1:', (out / "sub-a.html").read_text())
 
 
 def test_a_head_on_its_side_is_drawn_upright_with_left_on_the_left(demo_run, out):
