@@ -23,7 +23,7 @@ _WHITE_AT_CORE, _WHITE_AT_EDGE = 0.8, 0.15
 """The least probability of white matter, in the warped template, at a lesion's core and at its edge."""
 _BRIGHTEST_CORE, _BRIGHTEST_EDGE = 0.15, 0.3
 """From 0 at the intensity of GM to 1 at that of WM."""
-_CORTEX_AT_CORE, _CORTEX_AT_EDGE = 0.1, 0.25
+_CORTEX_AT_CORE, _CORTEX_AT_EDGE = 0.1, 0.28
 """The largest share of cortex within about 2 mm. The floor of a deep sulcus looks like a lesion."""
 _CLEARLY_WHITE = 0.85
 """Part of a core must lie where the template has this much white matter, not counting the ventricles. Their
