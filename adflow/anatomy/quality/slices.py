@@ -85,7 +85,7 @@ def _differences(head: Image, axis: int, slices: slice) -> list[np.ndarray]:
 
 def _gaps(differences: list[np.ndarray]) -> np.ndarray:
     """The number of slices that are missing after each slice."""
-    usual = ndimage.median_filter(differences[0], 5, mode="nearest")
+    usual = ndimage.median_filter(differences[0], 5, mode="mirror")
     relative = [each / usual[lag // 2 :][: len(each)] for lag, each in enumerate(differences, 1)]
     growth = np.maximum.accumulate([0.0, *map(median, relative)])
     steps, doubles, triples = (np.interp(each, growth, range(len(growth))) for each in relative[:3])
