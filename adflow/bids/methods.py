@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import string
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
@@ -121,6 +122,7 @@ def resolved(text: str) -> tuple[str, list[str]]:
     Unlike numbers, these stay right when a user deletes a paragraph or joins two texts.
     """
     works = {key: _fields(entry) for key, entry in references(text).items()}
+    _tell_apart(works.values())
 
     def cite(found: re.Match[str]) -> str:
         keys = CITATION.findall(found[0])
@@ -136,7 +138,17 @@ def resolved(text: str) -> tuple[str, list[str]]:
 
 def _fields(entry: str) -> dict[str, str]:
     found = re.findall(r"(\w+) = \{((?:[^{}]|\{[^{}]*\})*)\}", entry)
-    return {name: re.sub(r"[{}]", "", value).replace("--", "–") for name, value in found}
+    return {name: re.sub(r"[{}\\]", "", value).replace("--", "–") for name, value in found}
+
+
+def _tell_apart(works: Iterable[dict[str, str]]) -> None:
+    """Add a letter to the years of works that would be cited alike."""
+    alike = defaultdict(list)
+    for work in sorted(works, key=lambda work: work["title"].casefold()):
+        alike[_author_and_year(work)].append(work)
+    for group in (group for group in alike.values() if len(group) > 1):
+        for work, letter in zip(group, string.ascii_lowercase, strict=False):
+            work["year"] = work.get("year", "n.d.-") + letter
 
 
 def _author_and_year(work: Mapping[str, str]) -> str:

@@ -42,3 +42,9 @@ def test_a_default_run_cites_the_data_and_libraries_behind_its_results(demo_run)
     assert cited >= {"fonov2009", "manera2020", "antonelli2022", "ixi", "marcus2007"}
     assert cited >= {"paszke2019", "harris2020", "virtanen2020", "nibabel", "fisch2024", "simonyan2014"}
     assert not cited & {"abraham2014", "parmar2026", "deng2009", "tustison2021"}
+
+
+def test_two_works_of_one_author_are_told_apart_and_no_tex_is_left():
+    text, cited = resolved("[@fillvoids; @cc3d] [@jack2017]")
+    assert text == "(Silversmith, n.d.-b; Silversmith, n.d.-a) (Jack et al., 2017)"
+    assert "Alzheimer's & Dementia" in cited[0] and cited[1].startswith("Silversmith, W. (n.d.-a). cc3d")
