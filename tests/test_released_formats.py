@@ -51,6 +51,7 @@ assert model.main(["train", "clinic", "model", "--recipe", "clinic/recipe.toml"]
 assert model.main(["predict", "clinic", "predicted.tsv", "--model", "model"]) == 0
 options = ["--labels", "ages.tsv", "--norms", "ours.json", "--model", "oasis1", "model"]
 assert adflow_here("bids", "out", "participant", *options, "--atlas", write_atlas(Path())).returncode == 0
+assert adflow_here("bids", "out", "participant", *options, "--dry-run").returncode == 0
 assert adflow_here("bids", "out", "group", "--labels", "ages.tsv").returncode == 0
 Path("fingerprint").write_text(read_provenance(Path("out"), Scan("sub-01")).fingerprint)
 """
@@ -173,6 +174,8 @@ def test_030_keeps_its_scores_and_the_own_ones_become_private(released_030, run_
     assert read_tsv(private / "group_norms.tsv")[0]["hippocampus_z"] == before[0][0]["z"]
     assert not [file for file in out.rglob("*model*") if "saliency" in file.name]
     assert not [file for file in out.rglob("log.txt") if "; model: " in file.read_text()]
+    assert not [file for file in out.rglob("CITATION.md") if "*ours*" in file.read_text()]
+    assert [file for file in private.glob("logs/runs/*/CITATION.md") if "*ours*" in file.read_text()]
     assert "70-year-olds" in (private / "sub-01.html").read_text()
     assert "70-year-olds" not in (out / "sub-01.html").read_text()
     own = ["--labels", released_030 / "ages.tsv", "--norms", released_030 / "ours.json"]

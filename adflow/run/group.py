@@ -183,7 +183,7 @@ def _move_analyses_out(settings: Settings) -> Iterator[str]:
             folder = files.move(private)
             yield f"Moved the analysis {files.name} to '{folder}', as it can give away diagnoses."
     if others := sorted(file.name for kind in ("vbm", "regions") for file in out_dir.glob(f"group_{kind}-*")):
-        yield f"Files that adflow left in OUT_DIR, but that may show an analysis: {counted(others)}."
+        yield f"Files of your own that stay in OUT_DIR, but may show an analysis: {counted(others)}."
 
 
 def _notices(settings: Settings, found: Found, study: Study) -> Iterator[str]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from adflow.bids.derivatives import check_output_folder, write_dataset_files
 from adflow.bids.locks import kept_work_folder
+from adflow.bids.private import make_private_folder
 from adflow.bids.raw import Found, find_by_participant, merge, scan_of
 from adflow.bids.results import ERROR, Result
 from adflow.bids.stored.options import Choices
@@ -127,6 +128,8 @@ def _dry_run(settings: Settings, found: Found) -> None:
         announce(progress, found, settings)
     # The methods that describe existing results are not replaced by those of a run that never happens.
     logs = run_folder if any(settings.out_dir.glob("sub-*")) else settings.out_dir / "logs"
+    if has_private_results(settings):  # Their text gives the controls' ages, so whoever is older is ill.
+        logs = make_private_folder(settings.out_dir, settings.private_dir) / "logs" / "runs" / run_folder.name
     refused = (f"{name} would be refused: {cause}" for name, cause in found.refused.items())
     write_plan(settings, logs, with_methods=True)
     for line in [*map(str, found.files), *refused]:

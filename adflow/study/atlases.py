@@ -1,7 +1,6 @@
 """The volumes in a user's own atlases, as measures."""
 
 import csv
-import glob
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -9,26 +8,23 @@ from functools import partial
 from pathlib import Path
 
 from adflow.bids.names import Scan, counted
-from adflow.bids.products import ATLASES, product_of
+from adflow.bids.publish import atlas_digests
 from adflow.bids.results import AtlasVolumes, Result
 from adflow.bids.tsv import read_tsv
 from adflow.cohort.columns import column_key
-from adflow.files import read_json
 from adflow.study.measures import Measure
 
 
 def read_atlases(out_dir: Path, scan: Scan) -> dict[str, AtlasVolumes]:
     """By the atlas's name. A damaged table counts as missing."""
     found = {}
-    for file in sorted((out_dir / scan.folder).glob(f"{glob.escape(scan.name)}_desc-*_dseg.tsv")):
-        suffix = file.name.removeprefix(f"{scan.name}_")
-        if product_of(suffix).stage == ATLASES:
-            with suppress(OSError, ValueError, LookupError, TypeError, csv.Error):
-                found[suffix.removeprefix("desc-").removesuffix("_dseg.tsv")] = _read_volumes(file)
+    for name, digest in atlas_digests(out_dir, scan).items():
+        with suppress(OSError, ValueError, LookupError, TypeError, csv.Error):
+            found[name] = _read_volumes(scan.path(out_dir, f"desc-{name}_dseg.tsv"), digest)
     return found
 
 
-def _read_volumes(file: Path) -> AtlasVolumes:
+def _read_volumes(file: Path, digest: str) -> AtlasVolumes:
     """Regions that share a name get their index too."""
     rows = read_tsv(file)
     uses = Counter(column_key(row["name"]) for row in rows)
@@ -37,7 +33,7 @@ def _read_volumes(file: Path) -> AtlasVolumes:
         key = column_key(row["name"])
         key = key if uses[key] == 1 else f"{key}_{row['index']}"
         whole[key], grey[key] = float(row["volume_ml"]), float(row["gm_ml"])
-    return AtlasVolumes(read_json(file.with_suffix(".json"))["AtlasDigest"], whole, grey)
+    return AtlasVolumes(digest, whole, grey)
 
 
 def atlas_measures(results: Sequence[Result]) -> Iterator[Measure]:

@@ -33,9 +33,7 @@ def plugin_file(request, tmp_path, monkeypatch):
     monkeypatch.setenv("STAND_IN_STATE", str(tmp_path / "queue"))
     monkeypatch.setenv("OMP_NUM_THREADS", "64")
     content = yaml.safe_load((PLUGINS / f"{request.param.lower()}.yml").read_text())
-    content["plugin_args"] |= {
-        "job_finished_timeout": 0,
-    }
+    content["plugin_args"] |= {"job_finished_timeout": 0, "poll_seconds": 0.2}
     (tmp_path / "plugin.yml").write_text(yaml.safe_dump(content))
     return tmp_path / "plugin.yml"
 
@@ -68,7 +66,7 @@ def test_a_nodes_error_comes_back(plugin_file, tmp_path):
 
 @pytest.mark.parametrize("plugin_file", ["PBS"], indirect=True)
 def test_a_refusal_is_shown_and_kept_out_of_the_output(plugin_file, tmp_path):
-    plugin_file.write_text("plugin: PBS\nplugin_args: {qsub_args: -q refused}")
+    plugin_file.write_text("plugin: PBS\nplugin_args: {qsub_args: -q refused, poll_seconds: 0.2}")
     command = (DEMO, tmp_path / "out", "participant", "--nprocs", 1, "--use-plugin", plugin_file)
     assert "needs -w" in adflow(*command).stderr
     assert "needs qsub, qstat, qdel" in adflow(*command, "-w", tmp_path, env=os.environ | {"PATH": ""}).stderr

@@ -260,6 +260,12 @@ def test_adflow_model_writes_nothing_of_the_labels_into_the_shared_folder(study,
     assert synthetic.run("predict", study.out, study.out / "bundled.tsv") == 0
 
 
+def test_a_dry_run_describes_own_norms_only_in_the_private_folder(study):
+    study.run(*study.own, "--dry-run")
+    (text,) = study.private.rglob("CITATION.md")
+    assert "ours" in text.read_text() and not list(study.out.rglob("CITATION.*"))
+
+
 def test_a_run_on_selected_people_leaves_the_record(study):
     study.run("--participant-label", "01", *study.own)
     assert "not remembered" in study.run("--participant-label", "01", "--norms", "ixi")

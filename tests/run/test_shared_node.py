@@ -74,7 +74,9 @@ def test_no_image_holds_the_face(run):
     images = list(result.out.rglob("*.nii.gz"))
     assert len(images) > 15
     for file in images:
-        in_face, farthest_mm = beyond_the_brain(load_image(file))
+        image = load_image(file)
+        assert image.data.any() or "lesion" in file.name  # This young head has none.
+        in_face, farthest_mm = beyond_the_brain(image)
         assert in_face == 0 and (farthest_mm < 20 or "saliency" in file.name), file.name
 
 

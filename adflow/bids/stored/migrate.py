@@ -124,7 +124,9 @@ class Exposed:
 
 
 def move_logs(out_dir: Path, private: Path, models: Collection[str]) -> None:
-    """Up to 0.3.0 a run's log gave every model's prediction for each scan."""
+    """Up to 0.3.0 a run's log gave every model's prediction, and a dry run described own norms and models."""
+    for file in out_dir.glob("logs/runs/*/CITATION.*"):
+        _move(file, private / file.relative_to(out_dir))
     for log in out_dir.glob("logs/runs/*/log.txt") if models else ():
         with suppress(FileNotFoundError):  # Another job has just moved it.
             text = log.read_text(encoding="utf-8", errors="replace")
