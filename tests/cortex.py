@@ -37,12 +37,17 @@ def imaged(tissues, grey=0.6, noise=0.03):
     return tissues.with_data(np.abs(noisy).astype(np.float32))
 
 
-def thinned(head, distance, where, mm):
-    """The outer half of the cortex, and what lies over it, drawn towards the white matter by ``mm``."""
-    outwards = np.array(np.gradient(distance.data, *head.grid.spacing))[:, where]
-    outwards /= np.linalg.norm(outwards, axis=0).clip(min=1e-6)
-    shift = mm * np.interp(distance.data[where], [0.7, 1.3, 4, 5], [0, 1, 1, 0]) * outwards
-    data = head.data.copy()
-    sources = np.argwhere(where).T + shift / head.grid.spacing[:, None]
-    data[where] = ndimage.map_coordinates(head.data, sources, order=5).clip(min=0)
+def thinned(head, distance, where, mm, csf):
+    """The outer half of the cortex drawn towards the white matter by ``mm``.
+
+    Where the two banks of a sulcus move apart, the room between them takes the intensity ``csf``.
+    """
+    spacing = head.grid.spacing
+    outwards = np.array(np.gradient(distance.data, *spacing))
+    outwards /= np.linalg.norm(outwards, axis=0).clip(min=0.3)
+    spread = sum(np.gradient(along, spacing[axis], axis=axis) for axis, along in enumerate(outwards))
+    shift = mm * np.interp(distance.data[where], [1.3, 1.9, 4.5, 5], [0, 1, 1, 0])
+    sources = np.argwhere(where).T + shift * outwards[:, where] / spacing[:, None]
+    moved, data = ndimage.map_coordinates(head.data, sources, order=5).clip(min=0), head.data.copy()
+    data[where] = moved + (csf - moved).clip(max=0) * shift * (-spread[where]).clip(min=0)
     return head.with_data(data)

@@ -34,7 +34,7 @@ CORTEX = (
 )
 AD_SIGNATURE = ("Entorhinal", "Fusiform", "Inferior Temporal", "Middle Temporal")
 """The cortex that Alzheimer's disease thins most (Jack et al. 2017)."""
-COARSEST_FOR_THICKNESS_MM = 1.4
+COARSEST_FOR_THICKNESS_MM = 1.5
 """A scan with a longer side of a voxel gets no thickness. The limit was found by resampling finer scans."""
 
 PARTS: dict[str, tuple[str, ...]] = {

@@ -50,11 +50,11 @@ def phantoms(result):
     level, images = np.median(head.data[white.data > 0.9]), {}
     for mm, grey in [*((mm, 0.6) for mm in PHANTOM_MM), (2.5, 0.78)]:
         phantom = level * cortex.imaged(cortex.grown_tissues(distance, mm), grey).data
-        images[f"sub-t{10 * mm:.0f}g{100 * grey:.0f}"] = head.with_data(
-            np.where(inside & ~stays, phantom, head.data)
-        )
+        whole = head.with_data(np.where(inside & ~stays, phantom, head.data))
+        images[f"sub-t{10 * mm:.0f}g{100 * grey:.0f}"] = whole
         if mm == PHANTOM_MM[0]:
-            images["sub-stripped"] = head.with_data(phantom * inside)
+            tight = ndimage.binary_fill_holes((distance.data < mm + 1) | stays) & inside
+            images["sub-stripped"] = whole.with_data(whole.data * tight)
     return images
 
 
@@ -122,7 +122,11 @@ def score_thinning(out, engine):
         others = (result.image(names.REGIONS).data > 0) & ~in_lobe
         where = ndimage.binary_dilation(in_lobe, iterations=3) & ~others
         distance = cortex.distance_from(result.image(names.tissue_map("WM")))
-        return cortex.thinned(raw_head(result), distance, where, 0.2)
+        head = raw_head(result)
+        csf = np.median(
+            head.data[np.isin(result.image(names.REGIONS).data, template.region_indices("Ventricle"))]
+        )
+        return cortex.thinned(head, distance, where, 0.2, csf)
 
     after = run_made(lambda: {result.scan.name: thinned(result) for result in heads}, out, "thinned", engine)
     for label, regions in (("there", lobe), ("elsewhere", [name for name in ALL if name not in lobe])):
