@@ -48,10 +48,11 @@ _TESTS = {
 }
 """The highest score of each. The lowest is 0."""
 _SCALES = _TESTS | {"education(_years)?|educ|pteducat": 40}
-_CODES = re.compile(
+_SITES = re.compile(
     r"(.*_)?(site|cent(er|re)|scanner|manufacturer|vendor|batch|hospital|clinic|cohort|study|protocol|coil)"
-    r"_?(id|code|name|model|serial|number|num|no|nr)?|.*_(id|code)|rid|field_strength|sex|diagnosis|dx|group"
+    r"_?(id|code|name|model|serial|number|num|no|nr)?|field_strength"
 )
+_OTHER_CODES = re.compile(r".*_(id|code)|rid|sex|diagnosis|dx|group")
 _MOST_NUMBERED_GROUPS = 6
 
 
@@ -60,9 +61,14 @@ def column_key(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
 
 
+def is_site(column: str) -> bool:
+    """Whether a column says where or with what a scan was made, as ``site``, ``scanner`` and ``batch`` do."""
+    return bool(_SITES.fullmatch(column))
+
+
 def is_code(column: str) -> bool:
     """Whether the column's values are names, even where they are written as numbers."""
-    return bool(_CODES.fullmatch(column))
+    return is_site(column) or bool(_OTHER_CODES.fullmatch(column))
 
 
 def gives_a_time(column: str) -> bool:

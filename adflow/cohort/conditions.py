@@ -18,23 +18,8 @@ _SPELLINGS = {
 }
 """ADNI's diagnoses."""
 _DIAGNOSIS = re.compile(r"diag|(^|_)dx|group|status|label|class|condition")
-_SITE = re.compile(
-    r"(.*_)?(site|cent(er|re)|scanner|manufacturer|vendor|batch|hospital|clinic|cohort|study|protocol|coil)"
-    r"_?(id|code|name|model|serial|number|num|no|nr)?|field_strength"
-)
 _PREFIXES = PREFIXES | {"scan": "sub-"}
-_CONTROLS = (
-    "cn",
-    "nl",
-    "hc",
-    "nc",
-    "control",
-    "controls",
-    "healthy",
-    "normal",
-    "nondemented",
-    "non-demented",
-)
+_CONTROLS = re.compile(r"cn|nl|hc|nc|controls?|healthy|normal|non-?demented")
 """Labels, in lower case, of the group that the others are compared with."""
 
 
@@ -89,13 +74,8 @@ class Condition:
         return _spelt_as(cell, option, self.column)
 
 
-def is_site(column: str) -> bool:
-    """Whether a column says where or with what a scan was made, as ``site``, ``scanner`` and ``batch`` do."""
-    return bool(_SITE.fullmatch(column))
-
-
 def is_control(label: str) -> bool:
-    return label.casefold() in _CONTROLS
+    return bool(_CONTROLS.fullmatch(label.casefold()))
 
 
 def controls_first(labels: Iterable[str], then: Sequence[str] = ()) -> list[str]:

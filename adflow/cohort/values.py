@@ -73,6 +73,8 @@ def parse_age(text: str | None, description: dict[str, Any]) -> tuple[float, flo
     # Data are made anonymous by capping the oldest ages. "65+" is a range like any other.
     if years > OLDEST or (is_capped and years < 85):
         return None
+    if found["over"] == ">" and years % 1 == 0:  # In whole years, over 89 is 90 or more.
+        years += 1
     return years, OLDEST if is_capped else years
 
 

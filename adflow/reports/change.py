@@ -18,7 +18,7 @@ from adflow.reports.page import plain
 from adflow.reports.scatter import X_SPAN, Y_SPAN, Axis, axis
 from adflow.reports.slices import Figure, Panel, Plane, Volume, greys, tint
 from adflow.stats.rates import rates
-from adflow.study.change import read_change
+from adflow.study.change import read_change, split_flags
 from adflow.study.flags import excluding
 
 RESCAN_SD = {"left_hippocampus": 0.7, "right_hippocampus": 0.7, BRAIN: 0.3, VENTRICLES: 1.0}
@@ -144,6 +144,6 @@ def _flags(regions: Mapping[str, Row]) -> list[str]:
     """Each flag once. A flag that only some regions have is followed by their names."""
     found = defaultdict(list)
     for name, row in regions.items():
-        for flag in filter(None, (row["flags"] or "").split("; ")):
+        for flag in split_flags(row["flags"]):
             found[flag].append(plain(name).lower())
     return [flag if len(own) == len(regions) else f"{flag} ({', '.join(own)})" for flag, own in found.items()]

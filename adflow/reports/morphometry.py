@@ -11,7 +11,7 @@ from adflow.reports.morphometry_figure import Group, Panel, write_figure, write_
 from adflow.reports.page import write_page
 from adflow.reports.slices import Volume
 from adflow.stats.analysis.files import AnalysisFiles
-from adflow.stats.analysis.methods import in_words
+from adflow.stats.analysis.methods import with_unit
 from adflow.stats.analysis.options import ALPHA
 
 _CORRECTIONS = {
@@ -32,7 +32,7 @@ def write_analysis_page(files: AnalysisFiles) -> None:
         for number, contrast in enumerate(about["Contrasts"], 1)
     ]
     participants = [
-        row | {"characteristic": in_words(row["characteristic"]), "p": _typed({"p": row["p"]})["p"]}
+        row | {"characteristic": with_unit(row["characteristic"]), "p": _typed({"p": row["p"]})["p"]}
         for row in read_tsv(files.regions("_cohort.tsv"))
     ]
     methods, references = resolved(about["Description"])

@@ -15,7 +15,7 @@ from adflow.data.regions import CORTEX, measure_name, on_side
 from adflow.errors import DatasetError
 from adflow.imaging.template import region_names
 from adflow.stats.analysis.design import Design, build_design
-from adflow.stats.analysis.formula import SCANNER, Model, Variable, variables_in
+from adflow.stats.analysis.formula import SCANNER, TIME, Model, Variable, variables_in
 from adflow.stats.analysis.sample import choose_sample
 from adflow.stats.rates import REGISTRATION, GroupChange, gather_change
 from adflow.study.flags import excluding
@@ -24,7 +24,6 @@ from adflow.study.selection import Selected
 from adflow.study.table import ScanRow, Study
 
 _SITES = ("site", SCANNER)
-_TIME = "years"
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,8 @@ class Question:
     @property
     def columns(self) -> list[str]:
         """All that the analysis reads of the tables."""
-        return [*(v.column for v in self.model.variables), *(c.column for c in self.conditions)]
+        variables = [*self.model.variables, *self.model.without_time]
+        return [*(v.column for v in variables), *(c.column for c in self.conditions)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,11 +61,11 @@ def check_question(study: Study, question: Question) -> None:
     wanted = sorted({*question.columns} - question.model.optional - measured)
     study.check_columns(wanted, "Another table can be named with --labels.")
     study.check_conditions(question.conditions)
-    is_told_apart = _TIME in question.columns  # as I(years) or C(years) does
-    if question.model.of_change and _TIME in study.sound_labels().columns and not is_told_apart:
+    is_told_apart = TIME.column in question.columns  # as I(years) or C(years) does
+    if question.model.of_change and TIME.column in study.sound_labels().columns and not is_told_apart:
         raise DatasetError(
-            f"In a formula, {_TIME} is the time since a person's first scan, but the tables have a column of "
-            f"that name too. Write I({_TIME}) for the column, or rename it to compare rates of change."
+            f"In a formula, {TIME} is the time since a person's first scan, but the tables have a column of "
+            f"that name too. Write I({TIME}) for the column, or rename it to compare rates of change."
         )
 
 
@@ -145,16 +145,16 @@ def _rates(
     firsts = [row for row in timed.rows if row.scan == change.courses[row.scan.person].times.order[0]]
     design, rows = _design(study, Selected(firsts, timed.left_out), question)
     rates = [change.rates[row.scan.person] for row in rows]
-    if flagged := sum(any(rate["flags"] for rate in own) for own in rates):
-        design.cautions.append(
-            f"For {flagged} of the {len(rows)} people, the measured change carries a warning (flags in "
-            "group_rates.tsv). They were included."
-        )
     registered = {
         rate["region"]: None for own in rates for rate in own if rate["measured_by"] == REGISTRATION
     }
     usual = [name for name in (*registered, *_further(study)) if name in study.measures]
     measures = find_measures(question.measures or usual, study.measures)
+    if flagged := sum(any(rate["flags"] for rate in own if rate["region"] in measures) for own in rates):
+        design.cautions.append(
+            f"For {flagged} of the {len(rows)} people, the measured change carries a warning (flags in "
+            "group_rates.tsv). They were included."
+        )
     values = [{rate["region"]: rate["percent_per_year"] for rate in own} for own in rates]
     maps = [] if question.measures else [annual_map(row) for row in rows]
     years = [max(change.courses[row.scan.person].times.years.values()) for row in rows]

@@ -46,24 +46,17 @@ def _numbers(cells: list[list[str]], equal_variances: bool) -> tuple[list[str], 
     summaries = [
         f"{np.mean(g):.1f} ± {np.std(g, ddof=1):.1f}" if len(g) > 1 else f"{g[0]:.1f}" for g in groups
     ]
-    return summaries, (_pooled_test if equal_variances else _unpooled_test)(groups)
+    return summaries, _test_means(groups, equal_variances)
 
 
-def _pooled_test(groups: list[list[float]]) -> tuple[Any, ...]:
+def _test_means(groups: list[list[float]], pooled: bool) -> tuple[Any, ...]:
     if len(groups) == 2:
-        return "Student's t", *t_test(*groups)
-    return ("ANOVA F", *stats.f_oneway(*groups)) if len(groups) > 2 and any(map(np.ptp, groups)) else ()
-
-
-def _unpooled_test(groups: list[list[float]]) -> tuple[Any, ...]:
-    varies = [np.ptp(group) > 0 for group in groups]
-    if len(groups) == 2 and min(map(len, groups)) > 1 and any(varies):
-        moments = [value for g in groups for value in (np.mean(g), np.std(g, ddof=1), len(g))]
-        return "Welch's t", *stats.ttest_ind_from_stats(*moments, equal_var=False)
-    if len(groups) > 2 and all(varies):
-        result = stats.alexandergovern(*groups)
-        return "Alexander-Govern", result.statistic, result.pvalue
-    return ()
+        return "Student's t" if pooled else "Welch's t", *t_test(*groups, pooled=pooled)
+    if len(groups) < 2 or not (any if pooled else all)(map(np.ptp, groups)):
+        return ()
+    name, test = ("ANOVA F", stats.f_oneway) if pooled else ("Alexander-Govern", stats.alexandergovern)
+    result = test(*groups)
+    return name, result.statistic, result.pvalue
 
 
 def _categories(cells: list[list[str]]) -> tuple[list[str], tuple[Any, ...]]:

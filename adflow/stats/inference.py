@@ -157,8 +157,10 @@ def proportion(hits: ArrayLike, persons: ArrayLike, inflation: float = 1) -> Int
     return share, *_clopper_pearson(share, len(hits) / max(effect, 1) / inflation)
 
 
-def t_test(first: Sequence[float], second: Sequence[float], *, paired: bool = False) -> tuple[float, float]:
-    """Student's t with pooled variance, or the paired t, and its two-sided p. NaN if nothing varies."""
+def t_test(
+    first: Sequence[float], second: Sequence[float], *, paired: bool = False, pooled: bool = True
+) -> tuple[float, float]:
+    """Student's, Welch's or the paired t, and its two-sided p. NaN if nothing varies."""
     if min(len(first), len(second)) < 2:
         return np.nan, np.nan
     if (np.ptp(np.subtract(first, second)) if paired else np.ptp(first) + np.ptp(second)) < 1e-12:
@@ -169,7 +171,7 @@ def t_test(first: Sequence[float], second: Sequence[float], *, paired: bool = Fa
         moments = [
             value for side in (first, second) for value in (np.mean(side), np.std(side, ddof=1), len(side))
         ]
-        result = stats.ttest_ind_from_stats(*moments)
+        result = stats.ttest_ind_from_stats(*moments, equal_var=pooled)
     return float(result.statistic), float(result.pvalue)
 
 

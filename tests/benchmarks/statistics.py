@@ -23,6 +23,7 @@ from adflow.bids.names import Scan
 from adflow.bids.results import ICV
 from adflow.bids.tsv import write_tsv
 from adflow.cli.app import main as adflow_main
+from adflow.data.regions import measure_name
 from adflow.imaging.image import load_image
 from adflow.imaging.template import region_names
 from adflow.stats.analysis import vbm
@@ -42,6 +43,7 @@ from tests.stats.simulations import region_p
 LEFT_HIPPOCAMPUS = 48
 """In the dataset's own labels, which adflow did not make."""
 PLANTED_PEOPLE, PLANTED_LOSS, SITE_SHIFT = 20, 0.2, 0.1
+REGIONS = list(region_names().values())
 
 
 def read_people(derivatives):
@@ -210,29 +212,62 @@ def sites_rows(arguments, table, volumes):
         }
 
 
+def write_volumes(made_up, name, volumes):
+    rows = [{"name": region, "volume_ml": ml} for region, ml in zip(REGIONS, volumes, strict=True)]
+    write_tsv(made_up.add_tables(name).path(made_up.out, names.REGION_VOLUMES), rows)
+
+
+def variable_patients(made_up):
+    """20 patients have 1.5 times the SD of 63 controls."""
+    people = [p | {"diagnosis": "AD" if p["number"] < 20 else "CN"} for p in people_with(83)]
+    for person in people:
+        sd = 0.3 if person["diagnosis"] == "AD" else 0.2
+        write_volumes(made_up, person["participant_id"], made_up.random.normal(4, sd, len(REGIONS)))
+    return people, []
+
+
+def small_sites(made_up):
+    """30 sites of four, each with its own shifts and SD."""
+    random, people = made_up.random, people_with(120)
+    shifts, sds = random.normal(4, 0.2, (30, len(REGIONS))), random.uniform(0.14, 0.28, 30)
+    for person, place in zip(people, random.permutation(120), strict=True):
+        site = place // 4
+        person |= {"diagnosis": ("CN", "AD")[person["number"] % 2], "site": site}
+        write_volumes(made_up, person["participant_id"], random.normal(shifts[site], sds[site]))
+    return people, ["--harmonize", "site"]
+
+
+def uneven_visits(made_up):
+    """Two visits are 0.5 to 4 years apart. 20 patients leave sooner, and their rates vary twice as much."""
+    random, people = made_up.random, people_with(83)
+    for person in people:
+        ill = person["number"] < 20
+        person["diagnosis"] = "AD" if ill else "CN"
+        months = 6 + 6 * int(8 * np.random.default_rng(person["number"]).random() ** (1 + ill))
+        changes = random.normal(random.normal(-1, 0.5 * (1 + ill), len(REGIONS)) * months / 12, 1.4)
+        factors = dict(zip(map(measure_name, REGIONS), np.exp(changes / 100), strict=True))
+        visits = {"M000": (0, {}), f"M{months:03}": (months / 12, factors)}
+        made_up.add_course(person["participant_id"], visits)
+    return people, ["--test", "diagnosis:years"]
+
+
 def command_rows(arguments, *_):
-    """Through the command: made-up volumes of 20 patients with 1.5 times the SD of 63 controls."""
-    folder, found, p = arguments.work_dir / "command", [], []
-    shutil.rmtree(folder, ignore_errors=True)
-    made_up, people = Study(folder), people_with(83)
-    made_up.write_participants(p | {"diagnosis": "AD" if p["number"] < 20 else "CN"} for p in people)
-    scans, regions = [made_up.add_tables(p["participant_id"]) for p in people], region_names().values()
-    for _ in range(arguments.tries):
-        for number, scan in enumerate(scans):
-            volumes = made_up.random.normal(4, 0.3 if number < 20 else 0.2, len(regions))
-            rows = [{"name": name, "volume_ml": ml} for name, ml in zip(regions, volumes, strict=True)]
-            write_tsv(scan.path(made_up.out, names.REGION_VOLUMES), rows)
-        options = ["--label-column", "diagnosis", "--regions", *regions]
-        # Drawing a hundred panels would take most of the time.
-        with (
-            redirect_stdout(None),
-            patch("adflow.reports.morphometry.write_measures_figure", return_value=[]),
-        ):
-            assert adflow_main([str(made_up.bids), str(made_up.out), "group", *options]) == 0
-        table = read(made_up.private / "group_regions-diagnosis.tsv")
-        found.append(table["p_corrected"].min() <= ALPHA)
-        p += table["p"].tolist()
-    yield {"Any finding, `fdr`": share(found), "p under 0.05": share(np.array(p) < ALPHA)}
+    """Through the command, on made-up measures with no true effect. Each region of a try gives one p."""
+    for case in arguments.studies:
+        folder, p, found = arguments.work_dir / case, [], []
+        shutil.rmtree(folder, ignore_errors=True)
+        made_up = Study(folder)
+        for _ in range(arguments.tries):
+            people, options = STUDIES[case](made_up)
+            made_up.write_participants(people)
+            options += ["--label-column", "diagnosis", "--analysis", "null", "--regions", *REGIONS]
+            # Drawing a hundred panels would take most of the time.
+            with redirect_stdout(None), patch("adflow.reports.morphometry._write_measures", return_value=[]):
+                assert adflow_main([str(made_up.bids), str(made_up.out), "group", *options]) == 0
+            table = read(made_up.private / "group_regions-null.tsv")
+            found.append(table["p_corrected"].min() <= ALPHA)
+            p += table["p"].tolist()
+        yield {"Study": case, "Any finding, `fdr`": share(found), "p under 0.05": share(np.array(p) < ALPHA)}
 
 
 def scaling_rows(arguments, *_):
@@ -246,6 +281,7 @@ PARTS = {
     "command": command_rows,
     "scaling": scaling_rows,
 }
+STUDIES = {"variable": variable_patients, "harmonize": small_sites, "rates": uneven_visits}
 CASES = ("equal", "unbalanced", "variable")
 TESTS = {
     "fdr": ("voxels", "fdr"),
@@ -262,6 +298,7 @@ def main():
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--tests", nargs="+", choices=TESTS, default=TESTS, help="of the part null")
     parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES, help="of the part null")
+    parser.add_argument("--studies", nargs="+", choices=STUDIES, default=STUDIES, help="of the part command")
     parser.add_argument(
         "--every", type=int, default=1, help="test only every nth voxel, for more tries of fwe"
     )

@@ -48,7 +48,8 @@ def analysed(study, *options):
 def test_a_faster_loss_is_found_in_the_volumes_and_in_the_maps(study):
     described, regions = analysed(study)
     assert (described["Groups"], described["LeftOut"]) == ({"CN": 8, "AD": 8}, {"whose scanner changed": 2})
-    assert described["Formula"] == "diagnosis + age + years + diagnosis:years"
+    assert described["Formula"] == "diagnosis + years + diagnosis:years"
+    assert (described["Covariates"], described["Unused"]) == ([], {"age": "in no term with years"})
     assert "slope of the logarithm" in described["Description"]
     assert "For 1 of the 16 people" in described["Description"]
     assert regions.loc["left_hippocampus", "effect"] == pytest.approx(-4, abs=0.3)

@@ -31,11 +31,11 @@ def test_every_pair_of_groups_is_compared_and_nobody_is_made_a_control():
     ("options", "column", "coding"),
     [
         ({"label_column": "age", "covariates": ("site",)}, "site", "3 categories: 2 (12), 11 (12), 127 (12)"),
-        ({"label_column": "age"}, "age", "a number (a slope)"),
+        ({"label_column": "age"}, "age", "continuous"),
         ({"label_column": "alleles"}, "alleles", "3 categories"),
-        ({"formula": "alleles + age"}, "alleles", "a number (a slope)"),
+        ({"formula": "alleles + age"}, "alleles", "continuous"),
         ({"formula": "C(alleles) + age", "tests": ("alleles",)}, "alleles", "3 categories"),
-        ({"formula": "age + I(site)"}, "site", "a number (a slope)"),
+        ({"formula": "age + I(site)"}, "site", "continuous"),
         ({"formula": "Age + I(age**2)"}, "age²", "a power"),
         ({"formula": "diagnosis + C(age)"}, "age", "with fewer than 3 people"),
     ],
@@ -80,7 +80,8 @@ def test_it_says_when_site_and_diagnosis_cannot_be_told_apart():
 
 
 def test_years_make_it_a_model_of_change():
-    assert names(design_of(PEOPLE, formula="age + sex * years")) == ["M − F"]
+    design = design_of([PEOPLE[0] | {"age": None}, *PEOPLE[1:]], formula="age + sex * years")
+    assert names(design) == ["M − F"] and len(design.matrix) == len(PEOPLE)
     assert names(design_of(PEOPLE, formula="years")) == ["mean rate"]
     design = design_of(PEOPLE, label_column="diagnosis", tests=("diagnosis:years",))
     assert [str(variable) for (variable,) in design.terms] == ["diagnosis", "age", "sex"]

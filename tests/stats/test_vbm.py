@@ -119,6 +119,7 @@ def test_the_page_and_the_figure(study, tmp_path):
         tmp_path,
     )
     assert "scanner is 2 categories: Siemens Prisma 1.5 T (8), Siemens Prisma 3 T (12)" in seen["text"]
+    assert "Age, years" in seen["text"] and "Intracranial volume, ml" in seen["text"]
     assert "later scan of a person (1)" in seen["text"] and "@" not in seen["text"]
     assert "Hippocampus, left" in seen["bold"] and "Cluster 1 by region: Left Hippocampus" in seen["text"]
     assert seen["width"] > 2000 and all((study.private / link).exists() for link in seen["links"])

@@ -76,7 +76,7 @@ def build_design(
     sample: Sample, terms: Sequence[Term], tests: Sequence[Term], precision: np.ndarray | None = None
 ) -> Design:
     """Columns that follow from others are dropped, as when each site has a scanner of its own."""
-    terms = usable_terms(sample, terms)
+    terms = [term for term in terms if all(variable in sample.codings for variable in term)]
     whole, contrasts = _with_contrasts(sample, terms, tests)
     kept = independent_columns(whole)
     if len(whole) < len(kept) + LEAST_PEOPLE:
@@ -95,13 +95,9 @@ def build_design(
     return Design(sample, terms, whole[:, kept], contrasts, cautions, precision, kept)
 
 
-def usable_terms(sample: Sample, terms: Sequence[Term]) -> list[Term]:
-    return [term for term in terms if all(variable in sample.codings for variable in term)]
-
-
 def design_matrix(sample: Sample, terms: Sequence[Term]) -> np.ndarray:
     """With the intercept first."""
-    return np.asarray(_materialise(sample, usable_terms(sample, terms)), float)
+    return np.asarray(_materialise(sample, terms), float)
 
 
 def independent_columns(matrix: np.ndarray) -> list[int]:

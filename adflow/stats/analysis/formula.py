@@ -40,7 +40,7 @@ class Variable:
 Term = tuple[Variable, ...]
 """A main effect, or an interaction."""
 
-_TIME = Variable("years")
+TIME = Variable("years")
 
 
 @dataclass(frozen=True)
@@ -49,27 +49,24 @@ class Model:
     """In a model of change, what the rate of change depends on."""
     tests: list[Term]
     """In a model of change, the empty term is the mean rate."""
-    baseline: list[Term] | None = None
-    """In a model of change, what the first volume depends on. Otherwise None."""
+    of_change: bool = False
     label: str | None = None
     """The column of ``--label-column``. If it holds only a few different numbers, they are groups."""
     optional: frozenset[str] = frozenset()
     """The columns that adflow added, and leaves out if they are mostly unknown."""
     site: str | None = None
     """The column of ``--harmonize``."""
-
-    @property
-    def of_change(self) -> bool:
-        return self.baseline is not None
+    without_time: Sequence[Variable] = ()
+    """In a model of change, what was written but cancels in each person's rate."""
 
     @property
     def variables(self) -> list[Variable]:
         """The tested ones first."""
-        return variables_in([*self.tests, *self.terms, *(self.baseline or ())])
+        return variables_in([*self.tests, *self.terms])
 
     def written(self, term: Term) -> str:
         """One of ``terms`` or ``tests``, as in a formula."""
-        return term_name((*term, _TIME) if self.of_change else term)
+        return term_name((*term, TIME) if self.of_change else term)
 
 
 def term_name(term: Term) -> str:
@@ -89,7 +86,7 @@ def read_model(analysis: Analysis) -> Model:
     optional: list[str] = []
     if analysis.formula is not None:
         written = parse_terms(analysis.formula)
-        terms = [term for term in written if _TIME not in term]
+        terms = [term for term in written if TIME not in term]
         rates = _without_time(written)
     elif label:
         named = [label, *map(_column, analysis.covariates)]
@@ -100,7 +97,7 @@ def read_model(analysis: Analysis) -> Model:
         raise DatasetError(
             "These options belong to an analysis: ask for one with --label-column or --formula."
         )
-    if rates and not all(_TIME in test for test in tests):
+    if rates and not all(TIME in test for test in tests):
         raise DatasetError(
             "A model with the term years tests rates of change. Write each test as in 'diagnosis:years'."
         )
@@ -108,7 +105,9 @@ def read_model(analysis: Analysis) -> Model:
     wanted = _without_time(tests) if rates else tests
     wanted = wanted or [(Variable(label),) if label else next(iter(effects), ())]
     found = list(dict.fromkeys(_find(test, effects) for test in wanted))
-    model = Model(effects, found, terms if rates else None, label, frozenset(optional))
+    used = set(map(str, variables_in(effects)))
+    idle = [variable for variable in variables_in(terms) if str(variable) not in used]
+    model = Model(effects, found, bool(rates), label, frozenset(optional), without_time=idle)
     return _with_site(model, _column(analysis.harmonize)) if analysis.harmonize else model
 
 
@@ -162,7 +161,7 @@ def _column(name: str) -> str:
 
 def _without_time(terms: Iterable[Term]) -> list[Term]:
     """The terms that have the time in them, without it."""
-    return [tuple(variable for variable in term if variable != _TIME) for term in terms if _TIME in term]
+    return [tuple(variable for variable in term if variable != TIME) for term in terms if TIME in term]
 
 
 def _find(test: Term, terms: Sequence[Term]) -> Term:

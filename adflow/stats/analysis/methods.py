@@ -9,7 +9,7 @@ from adflow.bids.names import SCAN_COLUMNS
 from adflow.bids.results import ICV
 from adflow.cohort.conditions import Condition
 from adflow.stats.analysis.clusters import PEAK_DISTANCE_MM
-from adflow.stats.analysis.design import EVEN_YEARS, Design, usable_terms
+from adflow.stats.analysis.design import EVEN_YEARS, Design
 from adflow.stats.analysis.formula import Model, Term, Variable, term_name, variables_in
 from adflow.stats.analysis.options import ALPHA, Analysis
 from adflow.stats.analysis.sample import LEAST_PEOPLE, Coding, counts
@@ -19,6 +19,7 @@ from adflow.study.measures import MEASURES, Measure
 _MOST_NAMED = 8
 _COLUMNS = {measure.column: measure for measure in MEASURES.values()}
 _SCORES = ("apoe", "apoe4", "bmi", "cdr", "mmse")
+_UNITS = {"age": "years", "follow_up_years": "years"}
 
 
 def methods_paragraph(
@@ -47,10 +48,20 @@ def in_words(column: str) -> str:
     return column.upper() if column in _SCORES else column.replace("_", " ")
 
 
+def with_unit(column: str) -> str:
+    """A column's name, for a table or an axis."""
+    unit = _COLUMNS[column].unit if column in _COLUMNS else _UNITS.get(column)
+    return f"{in_words(column).removesuffix(f' {unit}')}, {unit}" if unit else in_words(column)
+
+
 def written_formula(model: Model, design: Design) -> str:
-    baseline = usable_terms(design.sample, model.baseline or ())
-    effects = [(), *design.terms] if model.of_change else design.terms
-    return " + ".join([*map(term_name, baseline), *map(model.written, effects)])
+    rates = [(), *design.terms] if model.of_change else []
+    return " + ".join([*map(term_name, design.terms), *map(model.written, rates)])
+
+
+def group_sizes(model: Model, design: Design) -> dict[str, int]:
+    """Of the first tested variable that has groups."""
+    return next((c.sizes for v in variables_in(model.tests) if (c := design.sample.codings[v]).levels), {})
 
 
 def describe_coding(design: Design) -> dict[str, str]:
@@ -68,7 +79,7 @@ def describe_conditions(texts: Sequence[str]) -> list[str]:
 
 def _coding(variable: Variable, coding: Coding) -> str:
     if not coding.levels:
-        return "a number (a slope)" if variable.power == 1 else "a power of the distance from its mean"
+        return "continuous" if variable.power == 1 else "a power of the distance from its mean"
     named = {level: size for level, size in coding.sizes.items() if size >= LEAST_PEOPLE}
     small = len(coding.levels) - len(named)
     parts = [counts(named), f"{small} with fewer than {LEAST_PEOPLE} people" if small else ""]
@@ -93,8 +104,7 @@ def _effect(term: Term) -> str:
 
 
 def _people(analysis: Analysis, model: Model, design: Design) -> Iterator[str]:
-    sample = design.sample
-    sizes = next((c.sizes for v in variables_in(model.tests) if (c := sample.codings[v]).levels), {})
+    sample, sizes = design.sample, group_sizes(model, design)
     groups = f" ({listed(f'{size} {name}' for name, size in sizes.items())})" if sizes else ""
     scans = "scans at two or more visits" if model.of_change else "their earliest eligible scan"
     yield f"The analysis included {len(sample.scans)} people{groups}, each with {scans}."

@@ -167,8 +167,8 @@ def _description(inputs: Inputs, measures: Mapping[Measure, Design]) -> dict[str
     return {
         "Description": methods.methods_paragraph(analysis, model, design, measures),
         "People": len(design.sample.scans),
-        "Groups": next((codings[variable].sizes for variable in tested if codings[variable].levels), {}),
-        "Slope": sloped and methods.in_words(sloped.column),
+        "Groups": methods.group_sizes(model, design),
+        "Slope": sloped and methods.with_unit(sloped.column),
         "Covariates": [str(variable) for variable in codings if variable not in tested],
         "Formula": methods.written_formula(model, design),
         "Coding": methods.describe_coding(design),

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from adflow.bids.names import Scan
-from adflow.cohort.columns import Kind, column_kind
-from adflow.cohort.conditions import Condition, class_of, controls_first, is_site
+from adflow.cohort.columns import Kind, column_kind, is_site
+from adflow.cohort.conditions import Condition, class_of, controls_first
 from adflow.cohort.tables import Row
 from adflow.cohort.values import parse_number, same_value
 from adflow.errors import DatasetError
@@ -98,6 +98,7 @@ def choose_sample(
         _check_tested(variable, codings[variable], left_out)
     constant = [variable for variable, coding in codings.items() if not np.ptp(coding.values)]
     unused |= {str(variable): "the same for everyone" for variable in constant}
+    unused |= {str(variable): "in no term with years" for variable in model.without_time}
     if SCANNER in model.optional:  # One scanner needs no remark.
         unused.pop(SCANNER, None)
     varying = {variable: coding for variable, coding in codings.items() if variable not in constant}

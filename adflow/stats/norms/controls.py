@@ -9,8 +9,8 @@ from pathlib import Path
 from adflow.bids.description import output_origin
 from adflow.bids.names import QC, counted, scans_with
 from adflow.bids.results import mixed_methods
-from adflow.cohort.conditions import Condition, is_site
-from adflow.cohort.tables import column_key
+from adflow.cohort.columns import column_key, is_site
+from adflow.cohort.conditions import Condition
 from adflow.errors import DatasetError
 from adflow.stats.norms.curves import OLDEST, Person
 from adflow.stats.norms.file import Norms
