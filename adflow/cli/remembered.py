@@ -190,8 +190,9 @@ def for_group(settings: Settings, typed: Typed) -> tuple[Settings, Choices]:
             "The z-scores or predictions in the private folder are left out: name it with --private-dir."
         )
     dropped = frozenset(option for option, used in recall.record.items() if not used)
-    settings = replace(settings, labels=labels, missing=frozenset(recall.missing), dropped=dropped)
-    return settings, _finish(recall, earlier)
+    atlases = tuple(Path(value) for value in typed.get("atlas", ()) if value != NONE)
+    settings = replace(settings, labels=labels, atlases=atlases)
+    return replace(settings, missing=frozenset(recall.missing), dropped=dropped), _finish(recall, earlier)
 
 
 def _is_same_table(file: Path | None, before: Used, paths: Mapping[str, Path]) -> bool:

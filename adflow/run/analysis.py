@@ -21,6 +21,7 @@ from adflow.stats.analysis.sample import counts
 from adflow.stats.analysis_data import Data, Question, check_question, gather_data
 from adflow.stats.analysis_sources import describe_sources
 from adflow.stats.rates import GroupChange
+from adflow.study.measures import find_measures
 from adflow.study.table import Study
 from adflow.workflows.settings import Settings
 
@@ -41,6 +42,8 @@ def read_question(settings: Settings, study: Study) -> Question:
     conditions = [Condition.parse(text) for text in analysis.select]
     question = Question(read_model(analysis), conditions, analysis.regions, analysis.keep_flagged)
     check_question(study, question)
+    if not (settings.dry_run and settings.atlases):  # Their measures are known only from the results.
+        find_measures(question.measures, study.measures)
     return question
 
 

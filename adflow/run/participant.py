@@ -77,7 +77,7 @@ def run_participants(
     _describe(settings, outcomes)
     if notice := note_revision(settings):
         progress.say(notice)
-    for line in [*runner.mover.finish(), *_closing_lines(settings, has_moved=bool(runner.mover.scans))]:
+    for line in [*runner.mover.finish(), *_closing_lines(settings, outcomes, bool(runner.mover.scans))]:
         print(line)
     return outcomes
 
@@ -92,7 +92,7 @@ def _describe(settings: Settings, outcomes: list[Outcome]) -> None:
         update_methods(out_dir, by_scan)
 
 
-def _closing_lines(settings: Settings, has_moved: bool) -> Iterator[str]:
+def _closing_lines(settings: Settings, outcomes: list[Outcome], has_moved: bool) -> Iterator[str]:
     norms = read_norms(settings.norms) if settings.norms else None
     has_older_norms = norms is not None and norms.study is not None and norms.revision < IMAGES_REVISION
     if settings.upgrade and (has_older_norms or "norms" in settings.missing):
@@ -100,7 +100,8 @@ def _closing_lines(settings: Settings, has_moved: bool) -> Iterator[str]:
             "Norms that were fitted before the upgrade give no z-scores for its results. Fit yours again "
             "with `adflow-model norms`, as you did before, and name the new file with --norms."
         )
-    if has_moved or settings.dropped & {"norms", "model", "atlas"}:
+    had_results = any(outcome.skipped for outcome in outcomes) or (settings.out_dir / "group.html").exists()
+    if has_moved or (had_results and settings.dropped & {"norms", "model", "atlas"}):
         yield "Run the group level before you share OUT_DIR, which may still show what was moved or removed."
     yield f"Results are in '{settings.out_dir}'"
     if has_private_results(settings):

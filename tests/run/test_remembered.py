@@ -266,6 +266,16 @@ def test_a_dry_run_describes_own_norms_only_in_the_private_folder(study):
     assert "ours" in text.read_text() and not list(study.out.rglob("CITATION.*"))
 
 
+def test_a_dry_run_finds_a_mistyped_measure_before_there_are_results(study):
+    options = ["--labels", study.root / "clinic.tsv", "--label-column", "sex", "--dry-run", "--regions"]
+    assert "no measure 'hipocampus'" in study.run(*options, "hipocampus", level="group", status=1)
+    study.run(*options, "myatlas_rest", "--atlas", write_atlas(study.root), level="group")
+
+
+def test_a_first_run_with_none_has_removed_nothing(study):
+    assert "before you share" not in study.run("--norms", "none", "--model", "none")
+
+
 def test_a_run_on_selected_people_leaves_the_record(study):
     study.run("--participant-label", "01", *study.own)
     assert "not remembered" in study.run("--participant-label", "01", "--norms", "ixi")
