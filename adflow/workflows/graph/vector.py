@@ -19,6 +19,8 @@ _FONTS = {"plain": "Arimo-Regular", "bold": "Arimo-Bold", "italic": "Arimo-Itali
 _SVG_FONTS = {"plain": "", "bold": ' font-weight="bold"', "italic": ' font-style="italic"'}
 _LINE_WIDTH = 0.6
 _ENCODING, _CODES = "cp1252", range(32, 256)
+_EM = 2048
+"""The fonts' own units. At this size, no width is rounded."""
 
 
 @dataclass(frozen=True)
@@ -90,18 +92,16 @@ def to_pdf(drawing: Drawing) -> str:
 def _pdf_font(name: str, number: int) -> tuple[str, str, str]:
     """The objects from ``number`` on: the font, its descriptor and its file."""
     file = DATA_DIR / "fonts" / f"{name}.ttf"
-    font, content = ImageFont.truetype(file, 1000, layout_engine=ImageFont.Layout.BASIC), file.read_bytes()
-    widths = " ".join(
-        f"{font.getlength(letter):.0f}" for letter in bytes(_CODES).decode(_ENCODING, "replace")
-    )
-    ascent, descent = font.getmetrics()
+    font, content = ImageFont.truetype(file, _EM, layout_engine=ImageFont.Layout.BASIC), file.read_bytes()
+    letters = bytes(_CODES).decode(_ENCODING, "replace")
+    widths = " ".join(f"{1000 * font.getlength(letter) / _EM:.0f}" for letter in letters)
     flags, angle = (96, -12) if name.endswith("Italic") else (32, 0)
     return (
         f"<</Type /Font /Subtype /TrueType /BaseFont /{name} /Encoding /WinAnsiEncoding "
         f"/FirstChar {_CODES[0]} /LastChar {_CODES[-1]} /FontDescriptor {number + 1} 0 R "
         f"/Widths [{widths}]>>",
-        f"<</Type /FontDescriptor /FontName /{name} /Flags {flags} /ItalicAngle {angle} /Ascent {ascent} "
-        f"/Descent {-descent} /CapHeight 688 /StemV 80 /FontBBox [0 0 0 0] /FontFile2 {number + 2} 0 R>>",
+        f"<</Type /FontDescriptor /FontName /{name} /Flags {flags} /ItalicAngle {angle} /Ascent 905 "
+        f"/Descent -212 /CapHeight 688 /StemV 80 /FontBBox [0 0 0 0] /FontFile2 {number + 2} 0 R>>",
         _pdf_stream(content.hex("\n", -40) + ">", f" /Length1 {len(content)} /Filter /ASCIIHexDecode"),
     )
 
