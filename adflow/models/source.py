@@ -49,8 +49,9 @@ class Source:
         return cls(root, description.source or description.name or "", description.engine)
 
     def check_outside(self, path: Path, what: str) -> None:
-        """Refuse to write ``what`` into adflow's output folder."""
-        if self.engine and path.resolve().is_relative_to(self.root.resolve()):
+        """Refuse to write ``what`` into adflow's output folder, unless the user keeps the labels there."""
+        is_shareable = self.engine and not (self.root / "participants.tsv").exists()
+        if is_shareable and path.resolve().is_relative_to(self.root.resolve()):
             raise DatasetError(
                 f"'{path.name}' lies in DERIVATIVES, which is made to be shared, but {what} can give away "
                 "diagnoses. Name a place outside it."
