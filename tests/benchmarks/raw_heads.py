@@ -78,6 +78,11 @@ def score_against_dlmuse(out, engine):
         "GM outside DLMUSE's brain, mean (worst)",
         f"{np.mean(grey_outside):.1f} ml ({max(grey_outside):.1f})",
     )
+    has_two_sides = np.abs(np.log2(sizes[:, 47] / sizes[:, 48])) < 1
+    confused = [result.scan.name for result in itertools.compress(results, ~has_two_sides)]
+    yield "left out below, as DLMUSE confused the two sides", ", ".join(confused)
+    sizes, lost = sizes[has_two_sides], lost[has_two_sides]
+    results, volumes = (list(itertools.compress(part, has_two_sides)) for part in (results, volumes))
     rows = []
     for region, side in itertools.product(DLMUSE, OTHER_SIDE):
         labels, ours = their_labels(side, region), np.array([our_ml(v, side, region) for v in volumes])
