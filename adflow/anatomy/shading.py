@@ -21,7 +21,7 @@ def without_shading(head: Image) -> Image:
     gain = np.ones_like(coarse.data)
     for _ in range(_ROUNDS):  # Each round brightens dark tissue, which then counts in the next.
         values = coarse.data * gain
-        values = values / max(np.median(values[values >= values.mean()]), 1e-6)
+        values = values / max(np.median(values[values >= min(values.mean(), values.max())]), 1e-6)
         weight = np.interp(values, _TISSUE_SHARES, (0, 1)) ** 2
         sums = np.stack([weight * np.log(values + 1e-3), weight])
         total, mass = blur(coarse.with_data(sums), _WIDTH_MM).data

@@ -53,6 +53,7 @@ Jacobian determinant.
 The CerebrA atlas [@manera2020] was warped to each scan, and each region's volume was measured from the tissue
 maps. Each hippocampus was segmented by a 3D U-Net [@ronneberger2015], guided by the atlas, that had been
 trained on manual labels from the Medical Segmentation Decathlon [@antonelli2022].
+The entorhinal cortex was placed by a separate warp to the symmetric template, without the dura.
 Intracranial volume was that of the brain mask, grown to the inner table of the skull.
 
 ## Cortical thickness

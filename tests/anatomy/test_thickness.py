@@ -14,6 +14,7 @@ from tests.planted import rigid_motion
 
 REGION = 89
 """Any region of the cortex."""
+LEFT_MIDDLE_TEMPORAL, TEMPORAL_LOBE = 79, (slice(15, 60), slice(60, 135), slice(35, 85))
 PART = (slice(25, 85), slice(70, 130), slice(85, 150))
 
 
@@ -28,7 +29,7 @@ def measured(tissues, grey=0.6, scale=1):
 
 
 def test_phantoms_are_measured_within_a_fifth_of_a_mm_and_with_the_right_slope(distance):
-    truth = [1.5, 2, 2.5]
+    truth = [1.5, 2, 2.5, 3]
     found = [measured(cortex.grown_tissues(distance, mm))[1][REGION] for mm in truth]
     assert found == pytest.approx(truth, abs=0.2)
     assert 0.9 < np.polyfit(truth, found, 1)[0] < 1.1
@@ -65,3 +66,14 @@ def test_the_command_gives_every_cortical_region_a_thickness_and_no_other(demo_r
     assert set(thickness) == set(on_side("", CORTEX))
     assert all(1.4 < mm < 4.2 for mm in thickness.values())
     assert thickness["Left Pericalcarine"] < thickness["Left Middle Temporal"] - 0.5
+
+
+@pytest.mark.xfail(reason="thinning that only widens a closed sulcus is hardly seen", strict=True)
+def test_planted_thinning_of_a_young_brain_is_found(demo_run):
+    suffixes = (names.PREPROC_T1W, names.REGIONS, *map(names.tissue_map, names.TISSUES))
+    brain, regions, *maps = (demo_run.image(suffix).crop(TEMPORAL_LOBE) for suffix in suffixes)
+    tissues = brain.with_data(np.stack([image.data for image in maps]))
+    csf = np.median(brain.data[tissues.data[2] > 0.95])
+    thinned = cortex.thinned(brain, cortex.distance_from(maps[1]), brain.data > 0, 0.2, csf)
+    before, after = (measure_thickness(image, tissues, regions)[1] for image in (brain, thinned))
+    assert 0.15 < (before - after)[LEFT_MIDDLE_TEMPORAL] < 0.25

@@ -149,6 +149,7 @@ PARTS = {
     "shortcuts": raw_heads.score_shortcuts,
     "cortex": thickness.score_phantoms,
     "thickness": thickness.score_real,
+    "mirrored": thickness.score_mirrored,
     "thinning": thickness.score_thinning,
     "voxels": thickness.score_voxel_sizes,
     "malc": score_malc,

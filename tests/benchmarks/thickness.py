@@ -113,6 +113,17 @@ def score_real(out, engine):
     yield f"r with age in {len(scans)} people", with_interval(whole, [ages[name] for name in scans])
 
 
+def score_mirrored(out, engine):
+    """Of the OASIS heads, which the part ``repeats`` mirrors."""
+    swapped = [ALL.index(name) for region in CORTEX for name in reversed(on_side("", [region]))]
+    apart = []
+    for result in run(REAL_DATA / "oasis1-heads", out / "oasis1-heads", engine)[0]:
+        mirror = Result(out / "mirrored-input", out / "mirrored", result.scan)
+        apart.append(np.abs(each_mm(result) - each_mm(mirror)[swapped]))
+    worst = f"{np.max(apart):.2f}, {ALL[np.max(apart, 0).argmax()]}"
+    yield "a region's thickness against the mirror image, mean (worst)", f"{np.mean(apart):.2f} mm ({worst})"
+
+
 def score_thinning(out, engine):
     lobe = on_side("Left", LOBES["temporal"])
     heads = [one_of(out, engine, "oasis1-heads", f"sub-{name}_run-1") for name in ("0012", "0339")]

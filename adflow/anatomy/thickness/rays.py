@@ -122,5 +122,5 @@ def _crossings(image: Image, where: np.ndarray) -> tuple[np.ndarray, np.ndarray]
 def _fluid_level(brain: Image, csf: np.ndarray) -> float:
     """The intensity in the middle of the widest bodies of CSF."""
     some = (slice(None, None, 2),) * 3
-    is_pure = blur(brain.with_data(csf), 1.5).data[some] > 0.9
-    return float(np.median(brain.data[some][is_pure])) if is_pure.any() else 0
+    purity = blur(brain.with_data(csf), 1.5).data[some]
+    return float(np.median(brain.data[some][purity >= min(0.9, 0.95 * purity.max())]))
