@@ -5,6 +5,7 @@ end alike.
 """
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.fft import dctn, idctn
 from scipy.optimize import brentq
 
@@ -45,8 +46,9 @@ def match_sharpness(image: Image, wanted: float) -> Image:
     return image.with_data(filtered(variance).clip(min=0) * brain)
 
 
-def sharpness(data: np.ndarray, where: np.ndarray) -> float:
+def sharpness(data: np.ndarray, where: np.ndarray, spacing: ArrayLike = 1) -> float:
     """The mean squared gradient at a fine scale, over that at a coarse one. It is 1 without any detail."""
-    slopes = (gradient(smooth(as_tensor(data), mm)).square().sum(0) for mm in (_FINE_MM, _COARSE_MM))
+    sigmas = (np.divide(mm, spacing) for mm in (_FINE_MM, _COARSE_MM))
+    slopes = (gradient(smooth(as_tensor(data), sigma)).square().sum(0) for sigma in sigmas)
     fine, coarse = (slope.numpy()[where].sum() for slope in slopes)
     return float(fine / coarse)

@@ -7,16 +7,18 @@ import pytest
 
 from adflow.anatomy.mask import extract_brain
 from adflow.anatomy.pose import Pose
-from adflow.anatomy.quality.artefacts import saturated_percent
+from adflow.anatomy.quality.artefacts import fine_detail, saturated_percent
 from adflow.anatomy.quality.checks import CHECKS, judge
 from adflow.anatomy.quality.contrast import intensity_skew
 from adflow.anatomy.quality.cuts import cut_area
 from adflow.anatomy.quality.evidence import Evidence
 from adflow.anatomy.quality.measures import measure_scan
+from adflow.bids import names
 from adflow.engines.fast.affine import align
 from adflow.engines.fast.tissues import segment
 from adflow.engines.fast.warp import fit_warp
 from adflow.imaging import template
+from adflow.imaging.resample import coarsen, regrid
 from tests import faults
 from tests.datasets import REPOSITORY, demo_head
 from tests.planted import rigid_motion
@@ -101,6 +103,13 @@ def test_a_mask_that_leaves_out_a_piece_of_the_brain_warns_and_says_where(estima
     assert re.match(
         "the mask cuts through the brain: look near the left .*(parietal|supramarginal)", row["reasons"]
     )
+
+
+def test_a_coarse_scan_that_was_interpolated_to_1_mm_warns(demo_run, estimates, measures):
+    sharp = demo_run.image(names.PREPROC_T1W)
+    for brain, verdict in ((sharp, "pass"), (regrid(coarsen(sharp, 2), sharp.grid), "warn")):
+        detail = fine_detail(Evidence(brain, True, brain, *estimates[1:]))
+        assert judge(measures | {"fine_detail": detail})["verdict"] == verdict
 
 
 def test_a_missing_cerebellum_is_named(estimates, brain):

@@ -3,8 +3,11 @@
 import numpy as np
 from scipy import fft
 
+from adflow.anatomy.quality.cuts import largest_voxel_mm
 from adflow.anatomy.quality.evidence import VESSEL, Evidence, correlation, median, ratio
+from adflow.data.regions import COARSEST_FOR_THICKNESS_MM
 from adflow.imaging.resample import blur, regrid
+from adflow.imaging.sharpness import sharpness
 
 _COARSE, _FINE = 0.08, 0.18
 """The upper ends of two bands of detail, in cycles a mm."""
@@ -97,3 +100,12 @@ def _air_percent(scan: Evidence) -> list[tuple[float, float]]:
         if in_line.size > least and (level := np.quantile(in_line, 0.3)) > 0:
             found.append((100 * ratio(level, scan.raw_white), 100 * ratio(floor, scan.raw_white)))
     return found
+
+
+def fine_detail(scan: Evidence) -> float:
+    """The sharpness of the brain's middle. It matters for thickness, so coarse scans have none."""
+    if largest_voxel_mm(scan) > COARSEST_FOR_THICKNESS_MM:
+        return np.nan
+    middle = scan.corrected.crop(tuple(slice(n // 4, 3 * n // 4) for n in scan.corrected.grid.shape))
+    inside = blur(middle.with_data(middle.data > 0), 2).data > 0.98
+    return sharpness(middle.data, inside, middle.grid.spacing) if inside.any() else np.nan

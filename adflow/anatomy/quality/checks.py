@@ -219,6 +219,15 @@ CHECKS = (
         needs=_SOUND,
     ),
     Check(
+        "fine_detail",
+        f"{_HERE}.artefacts:fine_detail",
+        "The strength of fine edges over that of coarse ones, in a scan that is fine enough for thickness",
+        "the image is more blurred than its voxel size suggests, so the cortex reads too thick",
+        warn_outside=under(2.8),
+        needs=_SOUND,
+        optional=True,
+    ),
+    Check(
         "wm_snr",
         f"{_HERE}.contrast:wm_snr",
         "Brightness of white matter over its spread",
