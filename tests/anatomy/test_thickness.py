@@ -29,7 +29,7 @@ def measured(tissues, grey=0.6, scale=1):
 
 
 def test_phantoms_are_measured_within_a_fifth_of_a_mm_and_with_the_right_slope(distance):
-    truth = [1.5, 2, 2.5, 3]
+    truth = [1.5, 2, 2.5]  # This young brain's sulci have no room for more. The benchmark has an old one.
     found = [measured(cortex.grown_tissues(distance, mm))[1][REGION] for mm in truth]
     assert found == pytest.approx(truth, abs=0.2)
     assert 0.9 < np.polyfit(truth, found, 1)[0] < 1.1
@@ -64,6 +64,7 @@ def test_the_command_gives_every_cortical_region_a_thickness_and_no_other(demo_r
     cells = {row["name"]: row["thickness_mm"] for row in read_tsv(demo_run.path(names.REGION_VOLUMES))}
     thickness = {name: float(cell) for name, cell in cells.items() if cell != "n/a"}
     assert set(thickness) == set(on_side("", CORTEX))
+    assert demo_run.image(names.THICKNESS_MAP).grid.matches(demo_run.image(names.BRAIN_MASK).grid)
     assert all(1.4 < mm < 4.2 for mm in thickness.values())
     assert thickness["Left Pericalcarine"] < thickness["Left Middle Temporal"] - 0.5
 

@@ -66,12 +66,17 @@ def result(engine, tmp_path_factory):
     return result
 
 
+OF_THICKNESS = (names.THICKNESS_MAP, names.BORDER_DOTS)
+"""The scan is too coarse for these."""
+
+
 def endings(space):
-    return [product.in_space(space) for product in PRODUCTS if product.stage == IMAGES]
+    return [p.in_space(space) for p in PRODUCTS if p.stage == IMAGES and p.suffix not in OF_THICKNESS]
 
 
 def test_every_derivative_is_written_and_valid(result, space):
     assert [ending for ending in endings(space) if not result.path(ending).exists()] == []
+    assert not any(result.path(ending).exists() for ending in OF_THICKNESS)
     assert validator_errors(result.out) == []
 
 
