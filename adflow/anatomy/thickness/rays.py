@@ -57,7 +57,7 @@ class Rays:
 def cast_rays(brain: Image, tissues: np.ndarray, is_cortex: np.ndarray) -> Rays:
     """A ray wherever intensity passes from white matter's to that of cortex. ``brain`` must be upright.
 
-    The tissue maps only give first estimates of the intensities, so their own borders do not matter.
+    The tissue maps give first estimates of the intensities, and so the places from which the rays start.
     """
     denoised, cells = blur(brain, DENOISE_MM), brain.grid.with_spacing(_CELL_MM)
 
