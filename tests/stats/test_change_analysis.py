@@ -39,7 +39,7 @@ def study(tmp_path_factory):
 
 
 def analysed(study, *options):
-    formula = ("--formula", "diagnosis * years + age", "--analysis", "rates", "--permutations", "199")
+    formula = ("--formula", "diagnosis * years + age", "--analysis", "rates")
     assert main([str(study.bids), str(study.out), "group", *formula, *options]) == 0
     regions = pd.read_csv(study.private / "group_regions-rates.tsv", sep="\t", index_col="region")
     return read_json(study.private / "group_vbm-rates.json"), regions
@@ -53,7 +53,7 @@ def test_a_faster_loss_is_found_in_the_volumes_and_in_the_maps(study):
     assert "slope of the logarithm" in described["Description"]
     assert "For 1 of the 16 people" in described["Description"]
     assert regions.loc["left_hippocampus", "effect"] == pytest.approx(-4, abs=0.3)
-    assert regions.loc["left_hippocampus", "p_corrected"] < 0.02 < regions.loc["brain", "p_corrected"]
+    assert regions.loc["left_hippocampus", "p_corrected"] < 0.001 < 0.05 < regions.loc["brain", "p"]
     assert regions.loc[["left_amygdala", "right_amygdala"], "people"].tolist() == [15, 16]
     peak = read_tsv(study.private / "group_vbm-rates_clusters.tsv")[0]
     assert peak["main_region"] == "Left Hippocampus" and float(peak["peak_z"]) < -5
