@@ -51,6 +51,11 @@ def measure_name(words: str) -> str:
     return "_".join(words.casefold().replace("-", " ").split())
 
 
+def is_too_coarse_for_thickness(largest_voxel_mm: float) -> bool:
+    """Rounded, since headers store 1.5 mm as 1.5001."""
+    return round(largest_voxel_mm, 2) > COARSEST_FOR_THICKNESS_MM
+
+
 def on_side(side: str, regions: Sequence[str]) -> tuple[str, ...]:
     """The names that the regions have in a scan's table, on one of :data:`SIDES`."""
     sides = [side] if side else SIDES[1:]

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from adflow.bids.results import Result
-from adflow.data.regions import COARSEST_FOR_THICKNESS_MM
+from adflow.data.regions import COARSEST_FOR_THICKNESS_MM, is_too_coarse_for_thickness
 
 _FIRST_REVISION = 3
 """Of the images' method, the first that measured thickness."""
@@ -13,7 +13,7 @@ _FIRST_REVISION = 3
 def why_no_thickness(result: Result) -> str | None:
     if result.thickness:
         return None
-    if round(result.measures.get("largest_voxel_mm") or 0, 2) > COARSEST_FOR_THICKNESS_MM:
+    if is_too_coarse_for_thickness(result.measures.get("largest_voxel_mm") or 0):
         return (
             f"the voxels are longer than {COARSEST_FOR_THICKNESS_MM:g} mm, which is too coarse for the cortex"
         )

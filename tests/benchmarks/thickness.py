@@ -9,7 +9,6 @@ import numpy as np
 from scipy import ndimage
 from scipy.stats import pearsonr
 
-from adflow.anatomy.thickness import measure
 from adflow.bids import names
 from adflow.bids.tsv import read_tsv
 from adflow.data.regions import AD_SIGNATURE, CORTEX, LOBES, measure_name, on_side
@@ -150,7 +149,7 @@ def score_voxel_sizes(out, engine):
     head, sizes = raw_head(fine), [(1.2, 1, 1), (1.5, 1, 1), (1.25,) * 3, (1.5,) * 3, (2,) * 3]
     images = {f"sub-{index}": regrid(head, head.grid.with_spacing(size)) for index, size in enumerate(sizes)}
     bids = make_dataset(out / "voxels-input", images)
-    with mock.patch.object(measure, "COARSEST_FOR_THICKNESS_MM", 3):
+    with mock.patch("adflow.data.regions.COARSEST_FOR_THICKNESS_MM", 3):
         adflow_here(bids, out / "voxels", "participant", "--engine", engine, "--model", "none")
     for name, size in zip(images, sizes, strict=True):
         change = each_mm(Result(bids, out / "voxels", names.Scan(name))) - each_mm(fine)

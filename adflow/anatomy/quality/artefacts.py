@@ -3,9 +3,8 @@
 import numpy as np
 from scipy import fft
 
-from adflow.anatomy.quality.cuts import largest_voxel_mm
 from adflow.anatomy.quality.evidence import VESSEL, Evidence, correlation, median, ratio
-from adflow.data.regions import COARSEST_FOR_THICKNESS_MM
+from adflow.data.regions import is_too_coarse_for_thickness
 from adflow.imaging.resample import blur, regrid
 from adflow.imaging.sharpness import sharpness
 
@@ -104,7 +103,7 @@ def _air_percent(scan: Evidence) -> list[tuple[float, float]]:
 
 def fine_detail(scan: Evidence) -> float:
     """The sharpness of the brain's middle. It matters for thickness, so coarse scans have none."""
-    if largest_voxel_mm(scan) > COARSEST_FOR_THICKNESS_MM:
+    if is_too_coarse_for_thickness(scan.head.grid.spacing.max()):
         return np.nan
     middle = scan.corrected.crop(tuple(slice(n // 4, 3 * n // 4) for n in scan.corrected.grid.shape))
     inside = blur(middle.with_data(middle.data > 0), 2).data > 0.98

@@ -7,7 +7,7 @@ from scipy.spatial import KDTree
 from adflow.anatomy.thickness.borders import find_borders
 from adflow.anatomy.thickness.rays import cast_rays, total_by_voxel, values_at, voxel_indices
 from adflow.captions import Caption
-from adflow.data.regions import COARSEST_FOR_THICKNESS_MM, CORTEX, on_side
+from adflow.data.regions import CORTEX, is_too_coarse_for_thickness, on_side
 from adflow.imaging import template
 from adflow.imaging.image import Image
 from adflow.imaging.resample import blur
@@ -32,7 +32,7 @@ def measure_thickness(
     names = template.region_names()
     by_region = np.full(max(names) + 1, np.nan)
     nothing = regions.with_data(np.zeros(regions.grid.shape, np.float32)), by_region, np.empty((2, 0, 3))
-    if round(corrected.grid.spacing.max(), 2) > COARSEST_FOR_THICKNESS_MM:
+    if is_too_coarse_for_thickness(corrected.grid.spacing.max()):
         return nothing
     brain = Image(corrected.data, np.diag([*corrected.grid.spacing, 1]))
     is_cortical = np.isin([names.get(index, "") for index in range(len(by_region))], on_side("", CORTEX))
