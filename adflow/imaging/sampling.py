@@ -199,6 +199,11 @@ def _gpu_works(required: bool) -> bool:
     return False
 
 
+def cpu_has_bfloat16() -> bool:
+    """Whether convolutions are faster in 16 bits, by about half. PyTorch 2.10 and older do not say."""
+    return bool(getattr(torch.cpu, "get_capabilities", dict)().get("avx512_bf16"))
+
+
 def full_precision() -> AbstractContextManager[None]:
     """On a GPU, convolve repeatably and in full float32: cuDNN's default keeps three digits."""
     return torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)

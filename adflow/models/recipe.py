@@ -187,6 +187,7 @@ class TrainingSpec(Section):
     stop_window: Count = 5
     validate_every: Count = 1
     mixed_precision: bool = True
+    """Train in 16 bits on a GPU, and on a CPU that has bfloat16 instructions. Predictions use 32."""
     checkpoint_minutes: Amount = 2.0
 
 

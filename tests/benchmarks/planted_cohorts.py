@@ -1,4 +1,4 @@
-"""Two cohorts made from the raw ``ixi`` scans: one with a planted disease, and one with only site effects."""
+"""Cohorts made from the raw ``ixi`` scans: with a planted disease, with its stages, and with site effects."""
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,8 @@ IXI = REAL_DATA / "ixi"
 HIPPOCAMPI, ENTORHINAL, VENTRICLES = (47, 48), (116, 117), (51, 52)
 """Right and left, in the dataset's own labels, which adflow did not make."""
 LOSS = (0.10, 0.25)
+STAGES = {"CN": (0, 0), "MCI": (0.10, 0.15), "AD": (0.20, 0.30)}
+"""The least and the most loss of each."""
 REACH_MM = 6
 """How far the tissue around a shrinking region stretches to follow it."""
 PATIENTS_AT_SITE = {"noisy": 0.85, "blurred": 0.65, "flat": 0.35, "ghosted": 0.15}
@@ -31,6 +33,17 @@ def disease_table():
     ill = pairs.transform(lambda pair: random.permutation(2)[: len(pair)]) == 1
     table["diagnosis"], table["loss"] = np.where(ill, "AD", "CN"), 0.0
     table.loc[ill, "loss"] = random.permutation(np.linspace(*LOSS, ill.sum())).round(3)
+    return table
+
+
+def stage_table():
+    """Each head twice at each stage, as six runs of one person, so that a split keeps them together."""
+    runs = pd.DataFrame({"diagnosis": list(STAGES) * 2})
+    table, random = by_age().merge(runs, how="cross"), np.random.default_rng(2)
+    # In a random order, so that a person's first scan, by which splits are stratified, can be of any stage.
+    table["run"] = table.groupby("participant_id")["age"].transform(lambda six: random.permutation(6) + 1)
+    table["run"] = table["run"].astype(int)
+    table["loss"] = [round(random.uniform(*STAGES[stage]), 3) for stage in table["diagnosis"]]
     return table
 
 
@@ -116,5 +129,4 @@ def write_cohort(bids, table):
             head = with_artefact(head, regions, person.site)
         else:
             head = with_disease(head, regions, person.loss, np.random.default_rng(index))
-        make_dataset(bids, {person.participant_id: head})
-    table.drop(columns="loss", errors="ignore").to_csv(bids / "participants.tsv", sep="\t", index=False)
+        make_dataset(bids, {scan.name + (f"_run-{person.run}" if "run" in table else ""): head})

@@ -24,6 +24,15 @@ OLD = ("--select", "age >= 60")
 HALVES = ("--label-column", "age", "--merge", "younger=<55", "older=>=55", "--classes", "younger", "older")
 FIVE_TRIALS = ("--set", "split.test=0.2", "split.trials=5", "split.rotate_test=true")
 
+ONE_FOLD = ("--set", "split.test=0.3", "split.trials=1", "split.folds=1")
+FULL_BAE = (*ONE_FOLD, "training.epochs=5", 'input.covariates=["sex"]')
+FULL_ALEXNET = (
+    *ONE_FOLD,
+    "training.epochs=20",
+    "training.batch_size=8",
+    'network.architectures=["alexnet3d"]',
+)
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -41,6 +50,8 @@ COMPARISONS = {
         {"cdr-above-0": (), "cdr-1-or-more": (*OLD, "cdr != 0.5")},
     ),
     "parmar-ixi": Comparison(IXI, ("--recipe", "parmar-small", *HALVES, *FIVE_TRIALS), {"older": ()}),
+    "full-bae": Comparison(IXI, ("--recipe", "bae2020", *HALVES, *FULL_BAE), {"older": ()}),
+    "full-alexnet": Comparison(IXI, ("--recipe", "parmar", *HALVES, *FULL_ALEXNET), {"older": ()}),
 }
 
 
