@@ -8,10 +8,19 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
+from adflow.errors import AdflowError
+
 _LONGEST_SIDE = 2**15 - 2
 """Of a picture that OpenCV interpolates."""
 LINE = 4096
 """OpenCV takes points as a picture too. So their number must be under this, or a multiple of it."""
+
+# All of OpenCV's wheels install as cv2, so another package can replace ours without pip noticing.
+if int(cv2.__version__.partition(".")[0]) < 5:
+    raise AdflowError(
+        f"OpenCV 5 or later is needed, but {cv2.__file__} is version {cv2.__version__}, which interpolates "
+        "less exactly. Run: pip install --force-reinstall --no-deps 'opencv-python-headless>=5'"
+    )
 
 cv2.setNumThreads(0)  # The caller shares out the cores.
 
