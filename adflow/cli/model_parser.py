@@ -174,7 +174,7 @@ def _data(parser: argparse.ArgumentParser, output: str, about: str, on_device: b
         type=Path,
         metavar="BIDS_DIR_OR_TABLE",
         help="where diagnoses, ages and sexes are: the raw dataset, or a TSV, CSV or xlsx file "
-        "(default: the tables in DERIVATIVES)",
+        "(default: the table that DERIVATIVES remembers, or else those of the dataset that it lies in)",
     )
     if on_device:
         add_device(parser)

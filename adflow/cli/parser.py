@@ -17,8 +17,8 @@ _GIGABYTES = {"M": 1 / 1024, "G": 1, "T": 1024}
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="adflow",
-        description="Turn raw T1-weighted MRI into tissue maps, medial temporal lobe slices and CNN "
-        "predictions. Predictions are for research, not diagnosis.",
+        description="Turn raw T1-weighted MRI into tissue maps, regional volumes, cortical thickness and "
+        "CNN predictions. Predictions are for research, not diagnosis.",
         allow_abbrev=False,
     )
     parser.add_argument("bids_dir", type=Path, metavar="BIDS_DIR", help="the raw BIDS dataset; only read")
