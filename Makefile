@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# A build from PyTorch's own index, such as cpu or cu126. Without it, pip takes its default one.
+TORCH_BUILD ?=
 BIN := .venv/bin
 
 .PHONY: install demo lint test test-tools test-cluster test-package generated benchmarks
@@ -7,6 +9,11 @@ install: .venv/installed
 
 .venv/installed: setup.cfg pyproject.toml .ci/constraints.txt
 	$(PYTHON) -m venv .venv
+ifneq ($(TORCH_BUILD),)
+# Debian 12's pip rejects wheels on PyTorch's index whose names have an underscore.
+	$(BIN)/pip install --quiet --upgrade pip
+	$(BIN)/pip install --quiet --constraint .ci/constraints.txt --index-url https://download.pytorch.org/whl/$(TORCH_BUILD) torch
+endif
 	$(BIN)/pip install --quiet --constraint .ci/constraints.txt --editable '.[dev]'
 	touch $@
 

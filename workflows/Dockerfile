@@ -13,7 +13,8 @@ COPY setup.cfg pyproject.toml README.md LICENSE /source/
 COPY adflow /source/adflow/
 RUN pip install --no-cache-dir --constraint /source/constraints.txt /source
 
-# Apptainer runs as its caller and mounts their home, whose Python packages must not replace these.
-ENV HOME=/nonexistent PYTHONNOUSERSITE=1
+# Under Docker, any user must be able to write to HOME, where downloaded weights are kept.
+# Apptainer keeps its caller's HOME instead, whose Python packages must not replace these.
+ENV HOME=/tmp PYTHONNOUSERSITE=1
 USER 65534:65534
 ENTRYPOINT ["adflow"]

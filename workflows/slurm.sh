@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
 # Submit work to SLURM as a job array, and a last job that runs even if tasks failed and lists what is missing.
 #
-#   slurm.sh scans TASKS BIDS_DIR OUT_DIR [options for adflow...] [-- options for sbatch...]
+#   ./slurm.sh scans TASKS BIDS_DIR OUT_DIR [options for adflow...] [-- options for sbatch...]
 #       The participant level in TASKS shards, then the group level.
 #
-#   slurm.sh train DERIVATIVES MODEL_DIR --recipe RECIPE [options for adflow-model train...] [-- options for sbatch...]
+#   ./slurm.sh train DERIVATIVES MODEL_DIR --recipe RECIPE [options for adflow-model train...] [-- options for sbatch...]
 #       A task for each trial, fold and network that is still to train, then a job that completes the model.
 #
 # Run it again, once its jobs have ended, to resume. Logs go to the current folder.

@@ -3,9 +3,11 @@
 import os
 import shlex
 import shutil
+import stat
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -35,11 +37,14 @@ def programs(tmp_path_factory):
     return folder / "bin"
 
 
+def container_recipe(clone):
+    lines = (clone / "workflows/Dockerfile").read_text().splitlines()
+    return [shlex.split(line, comments=True) for line in lines]
+
+
 def container_arguments(clone, root):
     """Carry out the recipe's COPY lines under ``root``, and return the arguments that install adflow."""
-    lines = [
-        shlex.split(line, comments=True) for line in (clone / "workflows/Dockerfile").read_text().splitlines()
-    ]
+    lines = container_recipe(clone)
     for *sources, target in (line[1:] for line in lines if line[:1] == ["COPY"]):
         (folder := root / target.lstrip("/")).mkdir(parents=True, exist_ok=True)
         for source in (clone / name for name in sources):
@@ -61,6 +66,12 @@ def test_the_wheel_is_small_and_holds_the_package_with_its_licences(clone):
     assert {name for name in names if ".dist-info/" not in name} == set(tracked)
     licences = {name.partition(".dist-info/licenses/")[2] for name in names}
     assert {"LICENSE", "adflow/data/template/LICENSE"} <= licences
+
+
+def test_any_user_of_the_container_has_a_home_for_downloaded_weights(clone):
+    settings = (word for line in container_recipe(clone) if line[:1] == ["ENV"] for word in line[1:])
+    home = Path(dict(setting.split("=") for setting in settings)["HOME"])
+    assert home.stat().st_mode & stat.S_IWOTH  # This machine's folders stand in for the image's.
 
 
 @pytest.mark.parametrize("source", ["wheel", "source archive", "git", "container recipe"])
