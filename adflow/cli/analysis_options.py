@@ -15,8 +15,8 @@ def add_analysis(group: Any) -> None:
     """Each option's ``dest`` is a field of :class:`Analysis`, which has the defaults."""
     usual, several = Analysis(), {"nargs": "+", "action": "extend"}
 
-    def add(name: str, metavar: str | None, about: str, **settings: Any) -> None:
-        add_option(group, name, metavar=metavar, help=about, **settings)
+    def add(name: str, metavar: str | None, help_text: str, **settings: Any) -> None:
+        add_option(group, name, metavar=metavar, help=help_text, **settings)
 
     add(
         "label-column",
@@ -42,8 +42,8 @@ def add_analysis(group: Any) -> None:
         "test and correct over only these measures, such as hippocampus or cortex_thickness, and fit no maps",
         **several,
     )
-    about = "also use rates across a change of scanner, field strength, sequence or distortion correction"
-    add_option(group, "keep-flagged", action="store_true", help=about)
+    help_text = "also use rates across a change of scanner, field strength, sequence or distortion correction"
+    add_option(group, "keep-flagged", action="store_true", help=help_text)
     add("analysis", "NAME", "the name in the results' files (default: the tested terms)", dest="name")
     add(
         "correction",
@@ -52,16 +52,16 @@ def add_analysis(group: Any) -> None:
         "threshold-free cluster enhancement (tfce)",
         choices=CORRECTIONS,
     )
-    about = f"the width (FWHM) of the Gaussian that smooths the maps (default: {usual.smoothing_mm:g})"
-    add("smoothing", "MM", about, dest="smoothing_mm", type=_width)
-    about = f"the smallest cluster to report, in voxels of 2 mm (default: {usual.cluster_extent})"
-    add("cluster-extent", "N", about, type=whole_number(1))
-    about = f"the number of permutations behind the correction (default: {usual.permutations})"
-    add("permutations", "N", about, type=whole_number(LEAST_PERMUTATIONS))
+    help_text = f"the width (FWHM) of the Gaussian that smooths the maps (default: {usual.smoothing_mm:g})"
+    add("smoothing", "MM", help_text, dest="smoothing_mm", type=_width)
+    help_text = f"the smallest cluster to report, in voxels of 2 mm (default: {usual.cluster_extent})"
+    add("cluster-extent", "N", help_text, type=whole_number(1))
+    help_text = f"the number of permutations behind the correction (default: {usual.permutations})"
+    add("permutations", "N", help_text, type=whole_number(LEAST_PERMUTATIONS))
     add("seed", "N", f"the random seed of the permutations (default: {usual.seed})", type=whole_number(0))
     add("harmonize", "COLUMN", "add this column's sites to the model, and export the measures after ComBat")
-    about = "write the analysis to this folder, outside OUT_DIR (default: the private folder)"
-    add("analysis-dir", "DIR", about, dest="folder", type=Path)
+    help_text = "write the analysis to this folder, outside OUT_DIR (default: the private folder)"
+    add("analysis-dir", "DIR", help_text, dest="folder", type=Path)
 
 
 def read_analysis(arguments: argparse.Namespace) -> Analysis:

@@ -99,9 +99,12 @@ def _group_level(settings: Settings, arguments: Namespace) -> int:
 
 def _typed_files(arguments: Namespace) -> dict[str, list[str]]:
     """The options that an output folder remembers, where they were given."""
-    single = {name: [getattr(arguments, name)] for name in ("labels", "masks", "norms")}
-    typed = single | {name: getattr(arguments, name) for name in ("atlas", "model")}
-    return {name: values for name, values in typed.items() if values and values != [None]}
+    given = {name: getattr(arguments, name) for name in ("labels", "masks", "norms", "atlas", "model")}
+    return {
+        name: [value] if isinstance(value, str) else value
+        for name, value in given.items()
+        if value is not None
+    }
 
 
 def _engine_of(out_dir: Path, default: str) -> str:

@@ -19,15 +19,20 @@ def add_option(parser: Any, name: str, *short: str, **settings: Any) -> None:
 
 
 def add_device(parser: Any) -> None:
-    about = "where to compute; auto, the default, uses a GPU if there is one that works"
-    add_option(parser, "device", choices=("auto", "cpu", "cuda"), default="auto", help=about)
+    help_text = "where to compute; auto, the default, uses a GPU if there is one that works"
+    add_option(parser, "device", choices=("auto", "cpu", "cuda"), default="auto", help=help_text)
+
+
+def add_nprocs(parser: Any) -> None:
+    help_text = "the most cores to use (default: the job's allocation)"
+    add_option(parser, "nprocs", type=whole_number(1), metavar="N", help=help_text)
 
 
 def add_network_code(
-    parser: Any, about: str = "the Python file that defines your own network, if the model uses one"
+    parser: Any, help_text: str = "the Python file that defines your own network, if the model uses one"
 ) -> None:
     caution = "adflow runs this code, so name only a file that you trust"
-    add_option(parser, "network-code", type=Path, metavar="FILE.py", help=f"{about}; {caution}")
+    add_option(parser, "network-code", type=Path, metavar="FILE.py", help=f"{help_text}; {caution}")
 
 
 def whole_number(least: int) -> Callable[[str], int]:

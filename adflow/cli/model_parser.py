@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from adflow import __version__
-from adflow.cli.common import add_device, add_network_code, add_option, whole_number
+from adflow.cli.common import add_device, add_network_code, add_nprocs, add_option
 from adflow.cohort.conversion import parse_months
 from adflow.data import DATA_DIR
 
@@ -18,20 +18,20 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"adflow {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, summary, add_arguments in (
-        ("train", "train a recipe's networks; run the same command again to resume", _train),
-        ("predict", "classify every scan in a folder of derivatives", _predict),
-        ("evaluate", "score models on people they have not seen", _evaluate),
-        ("compare", "test the differences between two evaluations", _compare),
-        ("paper", "lay out two evaluations as the tables and figures of a paper", _paper),
-        ("norms", "fit norms for age, sex and head size to a study's controls", _norms),
-        ("info", "describe a model or a recipe", _info),
+        ("train", "train a recipe's networks; run the same command again to resume", _add_train),
+        ("predict", "classify every scan in a folder of derivatives", _add_predict),
+        ("evaluate", "score models on people they have not seen", _add_evaluate),
+        ("compare", "test the differences between two evaluations", _add_compare),
+        ("paper", "lay out two evaluations as the tables and figures of a paper", _add_paper),
+        ("norms", "fit norms for age, sex and head size to a study's controls", _add_norms),
+        ("info", "describe a model or a recipe", _add_info),
     ):
         add_arguments(commands.add_parser(name, help=summary, description=f"{summary.capitalize()}."))
     return parser
 
 
-def _train(parser: argparse.ArgumentParser) -> None:
-    _data(parser, "model_dir", "a new folder for the model")
+def _add_train(parser: argparse.ArgumentParser) -> None:
+    _add_data(parser, "model_dir", "a new folder for the model")
     recipes = ", ".join(sorted(file.stem for file in DATA_DIR.glob("recipes/*.toml")))
     add_option(
         parser,
@@ -40,9 +40,9 @@ def _train(parser: argparse.ArgumentParser) -> None:
         metavar="NAME_OR_TOML",
         help=f"what to train, and how: a TOML file, or one of {recipes} (default: mtl3d)",
     )
-    _many(parser, "set", "KEY=VALUE", _setting, "change the recipe, as in training.epochs=10")
-    _cohort(parser)
-    _many(parser, "classes", "CLASS", str, "the classes in order; of two, the second is the positive one")
+    _add_list(parser, "set", "KEY=VALUE", _setting, "change the recipe, as in training.epochs=10")
+    _add_cohort(parser)
+    _add_list(parser, "classes", "CLASS", str, "the classes in order; of two, the second is the positive one")
     add_option(
         parser, "name", metavar="NAME", help="the model's name in prediction tables (default: the folder's)"
     )
@@ -67,23 +67,23 @@ def _train(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="keep the prepared inputs in this folder, ideally on a fast disk (default: MODEL_DIR.training)",
     )
-    _many(
+    _add_list(
         parser,
         "trial",
         "N",
         int,
         "train only these trials (repeats of the study on new splits), counted from 1",
     )
-    _many(parser, "fold", "N", int, "train only these cross-validation folds, counted from 1")
-    _many(parser, "network", "NAME", str, "train only these architectures of an ensemble")
+    _add_list(parser, "fold", "N", int, "train only these cross-validation folds, counted from 1")
+    _add_list(parser, "network", "NAME", str, "train only these architectures of an ensemble")
     add_option(
         parser, "dry-run", action="store_true", help="list the networks still to train, and write nothing"
     )
 
 
-def _predict(parser: argparse.ArgumentParser) -> None:
-    _data(parser, "out_tsv", "the table to write")
-    _many(parser, "model", "NAME_OR_DIR", str, "folders made by train (default: the bundled model)")
+def _add_predict(parser: argparse.ArgumentParser) -> None:
+    _add_data(parser, "out_tsv", "the table to write")
+    _add_list(parser, "model", "NAME_OR_DIR", str, "folders made by train (default: the bundled model)")
     add_network_code(parser)
     add_option(
         parser,
@@ -100,9 +100,9 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _evaluate(parser: argparse.ArgumentParser) -> None:
-    _data(parser, "out_dir", "a folder for the tables and the page")
-    _many(
+def _add_evaluate(parser: argparse.ArgumentParser) -> None:
+    _add_data(parser, "out_dir", "a folder for the tables and the page")
+    _add_list(
         parser,
         "model",
         "NAME_OR_DIR",
@@ -111,9 +111,9 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
         required=True,
     )
     add_network_code(parser)
-    _cohort(parser)
-    _many(parser, "by", "COLUMN", str, "also score each value of these columns, such as site")
-    _many(parser, "describe", "COLUMN", str, "also summarise these columns for each class, in cohort.tsv")
+    _add_cohort(parser)
+    _add_list(parser, "by", "COLUMN", str, "also score each value of these columns, such as site")
+    _add_list(parser, "describe", "COLUMN", str, "also summarise these columns for each class, in cohort.tsv")
     add_option(
         parser,
         "saliency",
@@ -122,7 +122,7 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _compare(parser: argparse.ArgumentParser) -> None:
+def _add_compare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "evaluations", nargs=2, type=Path, metavar="EVALUATION_DIR", help="two output folders of evaluate"
     )
@@ -135,7 +135,7 @@ def _compare(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _paper(parser: argparse.ArgumentParser) -> None:
+def _add_paper(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paper", choices=("bae2020", "parmar"), help="whose tables and figures to make")
     parser.add_argument(
         "evaluations",
@@ -148,9 +148,11 @@ def _paper(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("out_dir", type=Path, metavar="OUT_DIR", help="a folder for the tables and figures")
 
 
-def _norms(parser: argparse.ArgumentParser) -> None:
-    _data(parser, "norms_json", "the file to write; the norms are named after it", on_device=False)
-    _many(parser, "select", "CONDITION", str, "conditions that select the controls, as in 'diagnosis == CN'")
+def _add_norms(parser: argparse.ArgumentParser) -> None:
+    _add_data(parser, "norms_json", "the file to write; the norms are named after it", on_device=False)
+    _add_list(
+        parser, "select", "CONDITION", str, "conditions that select the controls, as in 'diagnosis == CN'"
+    )
     add_option(
         parser,
         "site",
@@ -159,15 +161,15 @@ def _norms(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _info(parser: argparse.ArgumentParser) -> None:
+def _add_info(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "name", metavar="NAME_OR_DIR", help="a model's folder or name, or a recipe's TOML file or name"
     )
 
 
-def _data(parser: argparse.ArgumentParser, output: str, about: str, on_device: bool = True) -> None:
+def _add_data(parser: argparse.ArgumentParser, output: str, help_text: str, on_device: bool = True) -> None:
     parser.add_argument("derivatives", type=Path, metavar="DERIVATIVES", help="adflow's output folder")
-    parser.add_argument(output, type=Path, metavar=output.upper(), help=about)
+    parser.add_argument(output, type=Path, metavar=output.upper(), help=help_text)
     add_option(
         parser,
         "labels",
@@ -178,11 +180,10 @@ def _data(parser: argparse.ArgumentParser, output: str, about: str, on_device: b
     )
     if on_device:
         add_device(parser)
-        about = "the most cores to use (default: the job's allocation)"
-        add_option(parser, "nprocs", type=whole_number(1), metavar="N", help=about)
+        add_nprocs(parser)
 
 
-def _cohort(parser: argparse.ArgumentParser) -> None:
+def _add_cohort(parser: argparse.ArgumentParser) -> None:
     column = parser.add_mutually_exclusive_group()
     add_option(
         column,
@@ -219,7 +220,7 @@ def _cohort(parser: argparse.ArgumentParser) -> None:
         help="use only scans that meet every condition, as in 'age >= 60'; "
         "--select alone removes the recipe's conditions",
     )
-    _many(
+    _add_list(
         parser,
         "merge",
         "CLASS=LABELS",
@@ -236,11 +237,19 @@ def _cohort(parser: argparse.ArgumentParser) -> None:
     add_option(parser, "all-scans", action="store_true", help="use every scan, not each person's earliest")
 
 
-def _many(
-    parser: argparse.ArgumentParser, name: str, metavar: str, kind: Any, about: str, **more: Any
+def _add_list(
+    parser: argparse.ArgumentParser, name: str, metavar: str, kind: Any, help_text: str, **more: Any
 ) -> None:
     add_option(
-        parser, name, nargs="+", action="extend", default=[], metavar=metavar, type=kind, help=about, **more
+        parser,
+        name,
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar=metavar,
+        type=kind,
+        help=help_text,
+        **more,
     )
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from adflow import __version__
 from adflow.cli.analysis_options import add_analysis
-from adflow.cli.common import add_device, add_network_code, add_option, decimal, whole_number
+from adflow.cli.common import add_device, add_network_code, add_nprocs, add_option, decimal, whole_number
 from adflow.engines.registry import ENGINES
 
 _GIGABYTES = {"M": 1 / 1024, "G": 1, "T": 1024}
@@ -139,13 +139,7 @@ def _add_method(group: Any) -> None:
 
 def _add_resources(group: Any) -> None:
     add_device(group)
-    add_option(
-        group,
-        "nprocs",
-        type=whole_number(1),
-        metavar="N",
-        help="the most cores to use (default: the job's allocation)",
-    )
+    add_nprocs(group)
     add_option(
         group,
         "omp-nthreads",

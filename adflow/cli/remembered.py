@@ -28,7 +28,9 @@ Typed = Mapping[str, Sequence[str]]
 
 
 @dataclass(frozen=True)
-class Option:
+class FileOption:
+    """How to handle one of the remembered options."""
+
     find: Callable[[str], Path]
     """From what the user typed."""
     describe: Callable[[Path, Settings], Used]
@@ -69,15 +71,15 @@ def _absolute(typed: str) -> Path:
 
 
 OPTIONS = {
-    "labels": Option(
+    "labels": FileOption(
         _absolute, _by_name, "Z-scores, predictions and change are kept, but no new ones are made"
     ),
-    "masks": Option(lambda typed: Path(typed).resolve(), _by_name, "Scans keep the masks that they have"),
-    "norms": Option(
+    "masks": FileOption(lambda typed: Path(typed).resolve(), _by_name, "Scans keep the masks that they have"),
+    "norms": FileOption(
         norms.resolve_norms, _norms, "Its z-scores are kept, but no new ones are made", [norms.BUNDLED]
     ),
-    "atlas": Option(_absolute, _atlas, "Its volumes are kept, but no new ones are made"),
-    "model": Option(
+    "atlas": FileOption(_absolute, _atlas, "Its volumes are kept, but no new ones are made"),
+    "model": FileOption(
         models.resolve_model, _model, "Its predictions are kept, but no new ones are made", [models.BUNDLED]
     ),
 }
@@ -97,6 +99,8 @@ class _Recall:
 
     settings: Settings
     record: Record
+    inferred: Record | None
+    """What the results of an earlier release imply. None if the folder has its own record."""
     paths: Mapping[str, Path]
     named: Record = field(default_factory=dict)
     named_paths: dict[str, Path] = field(default_factory=dict)
@@ -113,34 +117,35 @@ class _Recall:
     def _as_typed(self, option: str, values: Sequence[str]) -> list[Path]:
         if NONE in values and len(set(values)) > 1:
             raise DatasetError(f"--{option} {NONE} cannot be given together with a file.")
-        kind = OPTIONS[option]
-        files = list(dict.fromkeys(kind.find(value) for value in values if value != NONE))
-        self.named[option] = [kind.describe(file, self.settings) for file in files]
+        handling = OPTIONS[option]
+        files = list(dict.fromkeys(handling.find(value) for value in values if value != NONE))
+        self.named[option] = [handling.describe(file, self.settings) for file in files]
         for file, used in zip(files, self.named[option], strict=True):
             if not used.is_shipped:
                 self.named_paths[used.key(option)] = file
         return files
 
     def _as_remembered(self, option: str) -> list[Path]:
-        kind, files, shown = OPTIONS[option], [], []
+        handling, files, shown = OPTIONS[option], [], []
         for used in self.record[option]:
-            file = kind.find(used.name) if used.is_shipped else self.paths.get(used.key(option))
-            if cause := self._why_not_at_hand(option, used, file):
+            file = handling.find(used.name) if used.is_shipped else self.paths.get(used.key(option))
+            if cause := self._why_unusable(option, used, file):
                 self.missing.add(option)
                 is_lost = self.settings.upgrade and option != "masks"
                 self.notices.append(
                     f"OUT_DIR was made with {used.as_option(option)}, {cause}. "
-                    f"{_LOST_IN_UPGRADE if is_lost else kind.if_missing}. "
+                    f"{_LOST_IN_UPGRADE if is_lost else handling.if_missing}. "
                     f"Name it again with --{option}."
                 )
             elif file:
                 files.append(file)
                 shown.append(used.name if used.is_shipped else f"'{file}'")
-        if shown != list(kind.default) and (shown or not self.record[option]):
+        is_default, are_all_missing = shown == list(handling.default), bool(self.record[option]) and not shown
+        if not is_default and not are_all_missing:
             self.notices.append(f"Reusing --{option} {' '.join(shown) or NONE}, as in an earlier run.")
         return files
 
-    def _why_not_at_hand(self, option: str, used: Used, file: Path | None) -> str | None:
+    def _why_unusable(self, option: str, used: Used, file: Path | None) -> str | None:
         if used.is_shipped:
             return None
         if file is None or not os.access(file, os.R_OK):
@@ -157,7 +162,7 @@ class _Recall:
 
 def for_participants(settings: Settings, typed: Typed) -> tuple[Settings, Choices]:
     """The settings with the files of all these options. Says what is reused, and what is missing."""
-    recall, earlier = _begin(settings)
+    recall = _read_memory(settings)
     files = {option: recall.files(option, typed) for option in OPTIONS}
     settings = replace(
         settings,
@@ -170,12 +175,12 @@ def for_participants(settings: Settings, typed: Typed) -> tuple[Settings, Choice
         reused=frozenset(recall.record.keys() - typed.keys()),
         dropped=frozenset(option for option, used in recall.named.items() if not used),
     )
-    return settings, _finish(recall, earlier)
+    return settings, _choices(recall)
 
 
 def for_group(settings: Settings, typed: Typed) -> tuple[Settings, Choices]:
     """The group level uses only the labels. It names other options that differ from the folder's."""
-    recall, earlier = _begin(settings)
+    recall = _read_memory(settings)
     labels = next(iter(recall.files("labels", typed)), None)
     for before in recall.record.get("labels", ()) if "labels" in typed else ():
         if before != UNKNOWN_TABLE and not _is_same_table(labels, before, recall.paths):
@@ -191,8 +196,9 @@ def for_group(settings: Settings, typed: Typed) -> tuple[Settings, Choices]:
         )
     dropped = frozenset(option for option, used in recall.record.items() if not used)
     atlases = tuple(Path(value) for value in typed.get("atlas", ()) if value != NONE)
-    settings = replace(settings, labels=labels, atlases=atlases)
-    return replace(settings, missing=frozenset(recall.missing), dropped=dropped), _finish(recall, earlier)
+    missing = frozenset(recall.missing)
+    settings = replace(settings, labels=labels, atlases=atlases, missing=missing, dropped=dropped)
+    return settings, _choices(recall)
 
 
 def _is_same_table(file: Path | None, before: Used, paths: Mapping[str, Path]) -> bool:
@@ -204,9 +210,11 @@ def _is_same_table(file: Path | None, before: Used, paths: Mapping[str, Path]) -
 
 def _without_effect(settings: Settings, record: Record, typed: Typed) -> Iterator[str]:
     for option in (option for option in typed if option != "labels"):
-        kind, named = OPTIONS[option], None
-        with suppress(AdflowError):  # It is not needed here, so it need not be at hand.
-            named = [kind.describe(kind.find(value), settings) for value in typed[option] if value != NONE]
+        handling, named = OPTIONS[option], None
+        with suppress(AdflowError):  # It is not needed here, so it need not exist.
+            named = [
+                handling.describe(handling.find(value), settings) for value in typed[option] if value != NONE
+            ]
         before = record.get(option, _default(option))
         if named is None or not _are_same(named, before):
             yield (
@@ -215,23 +223,26 @@ def _without_effect(settings: Settings, record: Record, typed: Typed) -> Iterato
             )
 
 
-def _begin(settings: Settings) -> tuple[_Recall, Record | None]:
-    """Returns also the record that an earlier release's results imply, or None if the folder has its own."""
-    record, inferred = read_record(settings.out_dir), None
-    if record is None:
-        record = inferred = {}
-        if read_description(settings.out_dir):
-            record = inferred = infer_record(settings.out_dir, settings.private, partial(_own_row, settings))
-    return _Recall(settings, record, read_paths(settings.private)), inferred
+def _read_memory(settings: Settings) -> _Recall:
+    out_dir, paths = settings.out_dir, read_paths(settings.private)
+    if (record := read_record(out_dir)) is not None:
+        return _Recall(settings, record, None, paths)
+    inferred: Record = {}
+    if read_description(out_dir):
+        inferred = infer_record(out_dir, settings.private, partial(_age_and_sex, settings))
+    return _Recall(settings, inferred, inferred, paths)
 
 
-def _own_row(settings: Settings, scan: Scan) -> tuple[float | None, str | None]:
+def _age_and_sex(settings: Settings, scan: Scan) -> tuple[float | None, str | None]:
     return demographics(read_row(settings.bids_dir, None, scan))
 
 
-def _finish(recall: _Recall, inferred: Record | None) -> Choices:
-    """A run on some people or sessions leaves the record as it is, unless it is the first to name a file."""
-    selection, changes = recall.settings.selection, recall.named
+def _choices(recall: _Recall) -> Choices:
+    """What to remember. This also prints the notices.
+
+    A run on some people or sessions leaves the record as it is, unless it is the first to name a file.
+    """
+    selection, changes, inferred = recall.settings.selection, recall.named, recall.inferred
     if selection.participants or selection.sessions:
         changes = {option: used for option, used in changes.items() if _is_new(option, used, inferred)}
         for option, used in recall.named.items():
@@ -243,4 +254,7 @@ def _finish(recall: _Recall, inferred: Record | None) -> Choices:
 
 
 def _is_new(option: str, named: Sequence[Used], inferred: Record | None) -> bool:
-    return bool(named) and inferred is not None and inferred.get(option, [UNKNOWN_TABLE]) == [UNKNOWN_TABLE]
+    """Whether a file was named for an option of which the folder knows none."""
+    if not named or inferred is None:
+        return False
+    return option not in inferred or inferred[option] == [UNKNOWN_TABLE]

@@ -11,7 +11,7 @@ from adflow.bids.names import QC, Scan, counted
 from adflow.bids.raw import SCANNER_COLUMNS, looks_like_t1w, scan_of
 from adflow.cohort.columns import Kind, column_kind
 from adflow.cohort.person import PersonRecord
-from adflow.cohort.rows import WINDOW_DAYS, Rows, gather_rows, match_rows
+from adflow.cohort.rows import WINDOW_DAYS, PersonRows, gather_rows, match_rows
 from adflow.cohort.session_names import date_in_name
 from adflow.cohort.tables import Row, Table, read_table
 from adflow.cohort.timeline import Reading, Timeline
@@ -195,7 +195,7 @@ class Labels:
                 self._protocols |= protocols
                 if day:
                     scan_days.setdefault(session, day)
-        others: list[Rows] = []
+        others: list[PersonRows] = []
         if self._dataset:
             with self._optional():
                 others = _read_rows(self._dataset, self._dataset_main, name, sessions, scan_days)
@@ -211,16 +211,17 @@ def _main_table(source: Path) -> Table | None:
 
 def _read_rows(
     source: Path, main: Table | None, person: str, sessions: Collection[str], days: dict[str, Reading]
-) -> list[Rows]:
+) -> list[PersonRows]:
     """The person's rows in ``main``, then those in their ``sessions.tsv``, matched to ``sessions``."""
     found = []
     days = {session: day for session in sessions if (day := date_in_name(session))} | days
     if os.path.lexists(file := source / person / f"{person}_sessions.tsv"):
         table = read_table(file, "session_id", (source / "participants.json", source / "sessions.json"))
-        own = gather_rows(person, table, table.keys, sessions)
-        found.append(own)
-        match_rows(own, sessions, {"": days[""]} if "" in days else {})
-        days = own.days | days
+        session_rows = gather_rows(person, table, table.keys, sessions)
+        # These rows give the sessions their dates, so only a scan without a session is matched by date.
+        match_rows(session_rows, sessions, {"": days[""]} if "" in days else {})
+        found.append(session_rows)
+        days = session_rows.days | days
     if main:
         found.insert(0, gather_rows(person, main, [main.key_of(person)], sessions))
         match_rows(found[0], sessions, days)
@@ -243,12 +244,14 @@ def _scanned_sessions(folder: Path) -> Iterator[str]:
 
 def _read_scans_table(folder: Path, session: str) -> tuple[Reading | None, dict[Scan, Row]]:
     """The date of the session's first T1w, or else of its first scan of any kind, and each T1w's protocol."""
-    # The person's own file may list the scans of all sessions.
-    own, shared = folder / session / f"{folder.name}_{session}_scans.tsv", folder / f"{folder.name}_scans.tsv"
-    if not (file := next(filter(os.path.lexists, (own, shared)), None)):
+    of_session = folder / session / f"{folder.name}_{session}_scans.tsv"
+    of_person = folder / f"{folder.name}_scans.tsv"
+    if not (file := next(filter(os.path.lexists, (of_session, of_person)), None)):
         return None, {}
     table = read_table(file, "filename")
-    paths = [key for key in table.keys if file == own or (Scan(Path(key).name).session_id or "") == session]
+    paths = table.keys
+    if file == of_person:  # It may list the scans of all sessions.
+        paths = [path for path in paths if (Scan(Path(path).name).session_id or "") == session]
     days, protocols = [], {}
     for path in (path for path in paths if looks_like_t1w(Path(path).name)):
         for entry in table.entries([path], folder.name):

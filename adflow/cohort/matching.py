@@ -32,6 +32,14 @@ def match_groups(
         for anchor, partner in zip(anchors, pool[columns[paired]], strict=True):
             sets[int(anchor)].append(int(partner))
     kept = np.array([sets[int(anchor)] for anchor in anchors], int)
-    while mean_years and len(kept) and np.ptp(means := age[kept].mean(0)) > mean_years:
-        kept = np.delete(kept, np.argmax(age[kept[:, means.argmax()]] - age[kept[:, means.argmin()]]), 0)
+    if mean_years:
+        kept = _with_close_means(kept, age, mean_years)
     return sorted(kept.ravel().tolist())
+
+
+def _with_close_means(sets: np.ndarray, age: np.ndarray, years: float) -> np.ndarray:
+    """Drop sets (rows) until the classes' (columns') mean ages are within ``years``, the worst first."""
+    while len(sets) and np.ptp(means := age[sets].mean(0)) > years:
+        oldest_class, youngest_class = sets[:, means.argmax()], sets[:, means.argmin()]
+        sets = np.delete(sets, np.argmax(age[oldest_class] - age[youngest_class]), 0)
+    return sets

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from adflow.cohort import adni, session_names
 from adflow.cohort.columns import SINCE_BASELINE, changes_between_visits
-from adflow.cohort.rows import WINDOW_DAYS, Rows
+from adflow.cohort.rows import WINDOW_DAYS, PersonRows
 from adflow.cohort.tables import Row
 from adflow.cohort.timeline import (
     BASELINE,
@@ -33,8 +33,8 @@ class PersonRecord:
         name: str,
         scanned: Collection[str],
         scan_days: Mapping[str, Reading],
-        labels: Sequence[Rows],
-        others: Sequence[Rows] = (),
+        labels: Sequence[PersonRows],
+        others: Sequence[PersonRows] = (),
     ) -> None:
         self.labels, self._name, self._scanned = labels, name, scanned
         tables = [*reversed(labels), *reversed(others)]
@@ -44,7 +44,7 @@ class PersonRecord:
         self.chronology = Chronology(name, self._visit_names, clocks, scanned)
         self.columns: set[str] = set()
         self._personal: Row = {}
-        self._own: dict[str, Row] = {session: {} for session in self.chronology.sessions}
+        self._visit_cells: dict[str, Row] = {session: {} for session in self.chronology.sessions}
         lacking = {"age", "sex"}.difference(*(rows.table.columns for rows in labels))
         for rows in others:
             self._take(rows, lacking.intersection(rows.table.columns))
@@ -56,17 +56,18 @@ class PersonRecord:
         return any(rows.personal or session in rows.visits for rows in self.labels)
 
     def row(self, session: str, label_column: str) -> Row:
-        own = self._own[session]
+        cells = self._visit_cells[session]
         # Sex does not change, so any of the person's rows may give it.
-        sex = next((row["sex"] for row in (own, self._personal, *self._own.values()) if row.get("sex")), None)
+        all_rows = (cells, self._personal, *self._visit_cells.values())
+        sex = next((row["sex"] for row in all_rows if row.get("sex")), None)
         if session in self._baselines:
-            return self._personal | own | {"sex": sex}
+            return self._personal | cells | {"sex": sex}
         lasting = {
             name: cell
             for name, cell in self._personal.items()
             if name != label_column and not changes_between_visits(name)
         }
-        return lasting | own | {"age": own.get("age") or self._worked_out_age(session), "sex": sex}
+        return lasting | cells | {"age": cells.get("age") or self._worked_out_age(session), "sex": sex}
 
     def history(self, session: str, label_column: str) -> list[tuple[float | None, Row]]:
         """Each visit's years after ``session`` and its row, earliest first. Untimed visits are last."""
@@ -92,7 +93,7 @@ class PersonRecord:
                 return order_advice(self._name, first, second)
         return ""
 
-    def _take(self, rows: Rows, columns: set[str]) -> None:
+    def _take(self, rows: PersonRows, columns: set[str]) -> None:
         """Take over these columns of one table."""
 
         def wanted(cells: Row) -> Row:
@@ -104,7 +105,7 @@ class PersonRecord:
         if rows.baseline_age:
             self._personal |= wanted({"age": rows.baseline_age})
         for session, entry in rows.visits.items():
-            self._own[session] |= wanted(entry.cells)
+            self._visit_cells[session] |= wanted(entry.cells)
 
     def _is_baseline(self, session: str) -> bool:
         """Whether the participant's row describes this visit, as it does the first and its screening."""
@@ -123,9 +124,9 @@ class PersonRecord:
 
     def _is_follow_up(self, session: str) -> bool:
         """Whether the visit's own name or row says that there was one before."""
-        own = self._own[session]
-        stated = max((parse_number(own.get(name)) or 0) / units for name, units in SINCE_BASELINE.items())
-        named, _ = self._named_times.readings.get(session, (0, 0))
+        cells = self._visit_cells[session]
+        stated = max((parse_number(cells.get(name)) or 0) / units for name, units in SINCE_BASELINE.items())
+        named = self._named_times.time(session) or 0
         is_after_day_one = named * DAYS_A_YEAR > 1.5  # Some studies call the first day 1.
         return session_names.is_later(session) or is_after_day_one or stated * DAYS_A_YEAR > WINDOW_DAYS
 
@@ -133,14 +134,14 @@ class PersonRecord:
         """The age at baseline or at another visit, plus the time since, if that is known."""
         ages = {name: self.row(name, "").get("age") for name in reversed(self._baselines)}
         ages = ages or {BASELINE: self._personal.get("age")}
-        ages |= {name: row["age"] for name, row in self._own.items() if row.get("age")}
+        ages |= {name: row["age"] for name, row in self._visit_cells.items() if row.get("age")}
         for start, age in ages.items():
             if age and (years := self.chronology.years_from(start).get(session)) is not None:
                 return f"{float(age) + years:g}"
         return None
 
 
-def _visit_names(scanned: Collection[str], tables: Sequence[Rows]) -> dict[str, str]:
+def _visit_names(scanned: Collection[str], tables: Sequence[PersonRows]) -> dict[str, str]:
     """For every visit, its session's name or, if that gives no time, the name in its row."""
     names = {session: session for session in scanned}
     for rows in tables:
@@ -152,7 +153,7 @@ def _visit_names(scanned: Collection[str], tables: Sequence[Rows]) -> dict[str, 
 
 
 def _clocks(
-    person: str, names: Mapping[str, str], scan_days: Mapping[str, Reading], tables: Sequence[Rows]
+    person: str, names: Mapping[str, str], scan_days: Mapping[str, Reading], tables: Sequence[PersonRows]
 ) -> list[Clock]:
     """All the evidence, the most exact first."""
     named_days = {session: day for session in names if (day := session_names.date_in_name(session))}
@@ -180,7 +181,7 @@ def _settled(days: Mapping[str, Reading]) -> dict[str, Reading]:
     return {session: day for session, day in days.items() if day[0] == day[1]}
 
 
-def _age_clock(rows: Rows) -> Clock:
+def _age_clock(rows: PersonRows) -> Clock:
     """BIDS writes all ages above 89 as 89, and some studies as 90. Such an age gives no time."""
     ages = {session: entry.age for session, entry in rows.visits.items() if entry.age}
     oldest = max((age for age, _ in ages.values()), default=0)
@@ -200,7 +201,7 @@ def _date_clock(days: Mapping[str, Reading]) -> Clock:
     )
 
 
-def _elapsed_clock(rows: Rows, column: str) -> Clock:
+def _elapsed_clock(rows: PersonRows, column: str) -> Clock:
     times = {session: parse_number(entry.cells.get(column)) for session, entry in rows.visits.items()}
     years = {session: time / SINCE_BASELINE[column] for session, time in times.items() if time is not None}
     return Clock(

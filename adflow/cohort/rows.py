@@ -16,7 +16,7 @@ WINDOW_DAYS = 90
 
 
 @dataclass
-class Rows:
+class PersonRows:
     """What one table says of one person."""
 
     table: Table
@@ -35,10 +35,10 @@ class Rows:
         return {session: entry.day for session, entry in self.visits.items() if entry.day}
 
 
-def gather_rows(person: str, table: Table, keys: Iterable[str], sessions: Collection[str]) -> Rows:
+def gather_rows(person: str, table: Table, keys: Iterable[str], sessions: Collection[str]) -> PersonRows:
     """Sort the rows by the visit that they describe. Rows for one visit must agree."""
     entries = table.entries(keys, person)
-    rows = Rows(table, baseline_age=_take_baseline_age(person, table, entries))
+    rows = PersonRows(table, baseline_age=_take_baseline_age(person, table, entries))
     distinct: dict[object, Entry] = {}
     for entry in entries:
         if "session_id" not in table.columns:  # A person's only row may still name one of their visits.
@@ -56,7 +56,7 @@ def gather_rows(person: str, table: Table, keys: Iterable[str], sessions: Collec
     return rows
 
 
-def match_rows(rows: Rows, sessions: Collection[str], days: Mapping[str, Reading]) -> None:
+def match_rows(rows: PersonRows, sessions: Collection[str], days: Mapping[str, Reading]) -> None:
     """Find a row for each session that has none: one with an equivalent name, or else the nearest in time.
 
     ``days`` are the dates of the scans. A row that names one of ``sessions`` is never given to another.

@@ -12,7 +12,7 @@ from adflow.cohort.columns import column_key
 from adflow.errors import DatasetError
 from adflow.files import decode_text
 
-Record = tuple[int, list[str]]
+SheetRow = tuple[int, list[str]]
 """A line number, and the cells on that line."""
 
 _SEPARATORS = "\t,;|"
@@ -20,7 +20,7 @@ _HEADER_WITHIN = 50
 _MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+)(\d+):[A-Z]+(\d+)"')
 
 
-def read_records(name: str, content: bytes, keys: Sequence[str]) -> list[Record]:
+def read_records(name: str, content: bytes, keys: Sequence[str]) -> list[SheetRow]:
     """The header, which is a row that holds one of the columns ``keys``, and all records below it."""
     if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         records = _workbook_records(name, content, keys)
@@ -36,7 +36,7 @@ def read_records(name: str, content: bytes, keys: Sequence[str]) -> list[Record]
     return records
 
 
-def _header(records: Iterable[Record], keys: Collection[str]) -> tuple[int, int]:
+def _header(records: Iterable[SheetRow], keys: Collection[str]) -> tuple[int, int]:
     """The width and index of the header: the widest row that names a key. The width is 0 if none does."""
     found = [
         (sum(map(bool, cells)), index)
@@ -46,7 +46,7 @@ def _header(records: Iterable[Record], keys: Collection[str]) -> tuple[int, int]
     return max(found, key=lambda candidate: candidate[0], default=(0, 0))
 
 
-def _text_records(name: str, text: str, keys: Collection[str]) -> list[Record]:
+def _text_records(name: str, text: str, keys: Collection[str]) -> list[SheetRow]:
     """Split by the separator that gives the widest header."""
     headers = {separator: _header(_split(text, separator), keys) for separator in _SEPARATORS}
     separator, (width, index) = max(headers.items(), key=lambda item: item[1][0])
@@ -59,12 +59,12 @@ def _text_records(name: str, text: str, keys: Collection[str]) -> list[Record]:
     return records
 
 
-def _split(text: str, separator: str) -> Iterator[Record]:
+def _split(text: str, separator: str) -> Iterator[SheetRow]:
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
     return ((reader.line_num, cells) for cells in reader)
 
 
-def _workbook_records(name: str, content: bytes, keys: Collection[str]) -> list[Record]:
+def _workbook_records(name: str, content: bytes, keys: Collection[str]) -> list[SheetRow]:
     """From the first visible sheet that has a key column."""
     import openpyxl
 

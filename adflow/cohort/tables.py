@@ -12,7 +12,7 @@ from typing import Any
 
 from adflow.cohort import adni, values
 from adflow.cohort.columns import SYNONYMS, VISIT_NAMES, column_key, is_code, scale
-from adflow.cohort.sheets import Record, read_records
+from adflow.cohort.sheets import SheetRow, read_records
 from adflow.cohort.timeline import Reading
 from adflow.errors import DatasetError
 from adflow.files import decode_text
@@ -46,14 +46,14 @@ class Entry:
 class Table:
     """Rows are decoded only when asked for, so a fault in one matters only to those who need that row."""
 
-    def __init__(self, name: str, records: Sequence[Record], key: str, sidecar: dict[str, dict[str, Any]]):
+    def __init__(self, name: str, records: Sequence[SheetRow], key: str, sidecar: dict[str, dict[str, Any]]):
         self.name = name
         self._header = header = [column_key(cell) for cell in records[0][1]]
         if repeated := sorted({column for column in header if column and header.count(column) > 1}):
             raise DatasetError(f"{name} has more than one column named '{repeated[0]}'.")
         self.is_adni = adni.is_sheet(header)
         self._key_column = next(column for column in (key, *SYNONYMS[key]) if column in header)
-        self._records: dict[str, list[Record]] = defaultdict(list)
+        self._records: dict[str, list[SheetRow]] = defaultdict(list)
         self.unnamed_lines: list[int] = []
         """Those of rows that hold something, but no identifier."""
         at = header.index(self._key_column)
@@ -120,7 +120,7 @@ class Table:
                 stand_ins[standard] = found[0]
         return stand_ins
 
-    def _column(self, column: str, records: Iterable[Record] | None = None) -> set[str]:
+    def _column(self, column: str, records: Iterable[SheetRow] | None = None) -> set[str]:
         """The different values, in ``records`` or in the whole table."""
         at = self._places[column]
         records = records or (record for group in self._records.values() for record in group)
@@ -254,8 +254,10 @@ def _sidecar(files: Iterable[tuple[str, bytes]]) -> dict[str, dict[str, Any]]:
     columns: dict[str, dict[str, Any]] = {}
     for file_name, content in files:
         try:
-            items = json.loads(decode_text(content)).items()
-        except (ValueError, AttributeError):
-            raise DatasetError(f"{file_name} is not a JSON object that describes columns.") from None
-        columns |= {column_key(name): item for name, item in items if isinstance(item, dict)}
+            described = json.loads(decode_text(content))
+        except ValueError:
+            described = None
+        if not isinstance(described, dict):
+            raise DatasetError(f"{file_name} is not a JSON object that describes columns.")
+        columns |= {column_key(name): item for name, item in described.items() if isinstance(item, dict)}
     return columns

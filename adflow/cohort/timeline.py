@@ -42,8 +42,10 @@ class Clock:
 
     def time(self, session: str) -> float | None:
         """None unless there is one certain reading in years."""
-        early, late = self.readings.get(session, (0, 1))
-        return early if self.in_years and early == late else None
+        if not self.in_years or session not in self.readings:
+            return None
+        early, late = self.readings[session]
+        return early if early == late else None
 
     def interval(self, first: str, second: str) -> float | None:
         start, end = self.time(first), self.time(second)
@@ -194,7 +196,8 @@ class Chronology:
                     for session in (first, second):
                         against[session].append(f"{_pair(self._person, first, second)} are {how}.")
             for session, found in against.items():
-                if 2 * len(found) >= len(shared):
+                disagrees_with_most = 2 * len(found) >= len(shared)
+                if disagrees_with_most:
                     disputes.setdefault(session, found[0])
         return disputes
 

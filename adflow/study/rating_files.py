@@ -57,12 +57,12 @@ class Rating:
         signed = (self.rater, self.time.isoformat()) if self.rater else ()
         return digest((self.verdict, self.reason, *signed))[:16]
 
-    def has_lapsed(self, made: Provenance | None) -> bool:
-        if made is None:
+    def has_lapsed(self, provenance: Provenance | None) -> bool:
+        if provenance is None:
             return False
         if self.fingerprint:
-            return not made.is_rated_input(self.fingerprint)
-        return self.mark in (made.lapsed_rating or "").split()
+            return not provenance.is_rated_input(self.fingerprint)
+        return self.mark in (provenance.lapsed_rating or "").split()
 
 
 def read_ratings(out_dir: Path) -> Mapping[Scan, Sequence[Rating]]:

@@ -28,9 +28,9 @@ def read_result(out_dir: Path, scan: Scan, bids_dir: Path | None = None) -> Resu
     return replace(result, predictions=[without_numbers(row, "failed_qc") for row in result.predictions])
 
 
-def rated_verdict(out_dir: Path, scan: Scan, made: Provenance | None = None) -> str | None:
-    """What the ratings say of the scan's images, which ``made`` made. None if they say nothing."""
-    counting = _counting(_given(out_dir, scan), made)
+def rated_verdict(out_dir: Path, scan: Scan, provenance: Provenance | None = None) -> str | None:
+    """What the ratings say of the images with this ``provenance``. None if they say nothing."""
+    counting = _counting(_given(out_dir, scan), provenance)
     return counting[0].verdict if counting else None
 
 
@@ -45,8 +45,8 @@ def _given(out_dir: Path, scan: Scan) -> list[Rating]:
     return sorted(ratings, key=lambda rating: (WORST_FIRST.index(rating.verdict), rating.rater))
 
 
-def _counting(ratings: Sequence[Rating], made: Provenance | None) -> list[Rating]:
-    holding = [rating for rating in ratings if not rating.has_lapsed(made)]
+def _counting(ratings: Sequence[Rating], provenance: Provenance | None) -> list[Rating]:
+    holding = [rating for rating in ratings if not rating.has_lapsed(provenance)]
     return [rating for rating in holding if rating.settles] or holding
 
 
@@ -97,12 +97,12 @@ def rating_notices(out_dir: Path, raw: Path | None, known: Collection[Scan] = ()
         f"Not read, as they are not named {RATING_FILES}": sorted({*named_like_ratings(out_dir)} - {*files}),
         "Ratings that name no scan": [scan.name for scan in ratings if not exists(scan)],
         f"Scans whose row without a rater in {RATINGS} overrules another rating": [
-            scan.name for scan, own in ratings.items() if _is_settled(own, read_provenance(out_dir, scan))
+            scan.name for scan, rows in ratings.items() if _is_settled(rows, read_provenance(out_dir, scan))
         ],
     }
     return [f"{what}: {counted(names, _MOST_LISTED)}." for what, names in lists.items() if names]
 
 
-def _is_settled(ratings: Sequence[Rating], made: Provenance | None) -> bool:
-    holding = [rating for rating in ratings if rating.verdict and not rating.has_lapsed(made)]
+def _is_settled(ratings: Sequence[Rating], provenance: Provenance | None) -> bool:
+    holding = [rating for rating in ratings if rating.verdict and not rating.has_lapsed(provenance)]
     return any(rating.settles for rating in holding) and len({rating.verdict for rating in holding}) > 1
