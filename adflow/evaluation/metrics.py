@@ -8,17 +8,18 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import roc_curve
 
+from adflow.bids.tsv import MISSING
 from adflow.evaluation.scoring import TEST, VALIDATION
 from adflow.models.trained import VOTE
 from adflow.stats.inference import (
     CROSS_VALIDATED,
     Auc,
     auc,
+    auc_within_groups,
     class_auc,
     interval_columns,
     mean_auc,
     proportion,
-    within_groups,
 )
 from adflow.training.by_age import age_trend, decade_rows
 from adflow.training.calibration import youden_threshold
@@ -51,14 +52,18 @@ def auc_within(
     frame: pd.DataFrame, classes: Classes, groups: Mapping[str, str | None], *, widen: bool = True
 ) -> Auc:
     """The same over only those pairs of scans that share a group: what tells groups apart cannot raise it."""
-    parts = [part for _, part in frame.groupby(frame["scan"].map(groups).fillna("n/a"))]
-    areas = []
-    for name in classes[1:] if len(classes) == 2 else classes:
-        each = [auc(part[f"p_{name}"], part["label"] == name, part["person"]) for part in parts]
-        pairs = [(part["label"] == name).sum() * (part["label"] != name).sum() for part in parts]
-        areas.append(within_groups(each, pairs))
+    values = frame["scan"].map(groups).fillna(MISSING)
+    areas = [
+        auc_within_groups(frame[f"p_{name}"], frame["label"] == name, frame["person"], values)
+        for name in _positive_classes(classes)
+    ]
     area = mean_auc(areas)
     return area.cross_validated() if widen and _is_pooled(frame) else area
+
+
+def _positive_classes(classes: Classes) -> Classes:
+    """Those that are each scored against the rest. Of two, the first would only mirror the second."""
+    return classes[1:] if len(classes) == 2 else classes
 
 
 def _is_pooled(frame: pd.DataFrame) -> bool:
@@ -88,7 +93,7 @@ def group_rows(test: pd.DataFrame, classes: Classes, column: str, values: dict[s
 
     One more row has the AUC over pairs of scans that share a value.
     """
-    groups = test["scan"].map(values).fillna("n/a")
+    groups = test["scan"].map(values).fillna(MISSING)
     for (trial, method, value), frame in test.groupby(["trial", "method", groups], sort=False):
         overall = next(_measures(frame, classes, ranked=method != VOTE))
         yield {"trial": trial, "method": method, "column": column, "value": value} | overall
@@ -160,7 +165,7 @@ def misclassified_rows(test: pd.DataFrame, classes: Classes) -> Rows:
 
 def roc_rows(predictions: pd.DataFrame, classes: Classes) -> Rows:
     for (trial, method, role), frame in predictions.groupby(["trial", "method", "role"], sort=False):
-        for name in classes[1:] if len(classes) == 2 else classes:
+        for name in _positive_classes(classes):
             positive = frame["label"] == name
             if method != VOTE and positive.nunique() == 2:
                 row = {"trial": trial, "method": method, "role": role, "class": name}

@@ -169,8 +169,10 @@ def _fitting(recipe: Recipe) -> Iterator[str]:
     yield f"Training in PyTorch [@paszke2019] ran for {epochs} of {_OPTIMISERS[spec.optimizer]}"
     yield f"({', '.join(settings)})."
     if network.pretrained:
-        is_published = network.weights_sha256 in (None, IMAGENET_SHA256)  # Older models do not record it.
-        origin = "weights trained on ImageNet [@deng2009]" if is_published else "pretrained weights"
+        # Models up to 0.3.0 record no digest. Those of adflow's own networks began from ImageNet.
+        is_unrecorded_imagenet = not (network.weights_sha256 or network.code_sha256)
+        is_imagenet = network.weights_sha256 == IMAGENET_SHA256 or is_unrecorded_imagenet
+        origin = "weights trained on ImageNet [@deng2009]" if is_imagenet else "pretrained weights"
         yield f"It began from {origin}."
     if spec.stop_patience:
         yield f"It stopped after {spec.stop_patience} validations without a gain in accuracy."

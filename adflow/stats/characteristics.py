@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from adflow.cohort.columns import is_code
 from adflow.cohort.tables import Row
 from adflow.cohort.values import parse_number
 from adflow.stats.inference import t_test
@@ -23,8 +24,8 @@ def characteristic_rows(
 ) -> Iterator[dict[str, Any]]:
     """A row for each column and group. Each row repeats the test between that column's groups.
 
-    The columns in ``categories`` are counted, even if they hold numbers. ``equal_variances`` gives the
-    tests that the papers use.
+    Codes such as ``site``, and the columns in ``categories``, are counted even if they hold numbers.
+    ``equal_variances`` gives the tests that the papers use.
     """
     for name, people in groups.items():
         yield {"characteristic": "people", "group": name, "n": len(people), "summary": str(len(people))}
@@ -32,7 +33,7 @@ def characteristic_rows(
         cells = {name: [cell for row in rows if (cell := row.get(column))] for name, rows in groups.items()}
         cells = {name: values for name, values in cells.items() if values}
         numeric = all(parse_number(cell) is not None for values in cells.values() for cell in values)
-        if numeric and column not in categories:
+        if numeric and column not in categories and not is_code(column):
             summaries, test = _numbers(list(cells.values()), equal_variances)
         else:
             summaries, test = _categories(list(cells.values()))

@@ -10,6 +10,8 @@ from scipy import special, stats
 
 _TAIL = 0.025
 _RESAMPLINGS = 2000
+_NOBODY = ""
+"""The key of the part of an AUC's variance that belongs to no one person."""
 CROSS_VALIDATED = 2
 """The factor on the variance of a score that is pooled over the folds of a cross-validation.
 
@@ -77,14 +79,38 @@ def mean_auc(areas: Sequence[Auc]) -> Auc:
     return Auc(float(np.mean([area.value for area in known])), influence, min(area.fewest for area in known))
 
 
-def within_groups(areas: Sequence[Auc], pairs: Sequence[int]) -> Auc:
-    """The AUC over only those ``pairs`` of a positive and a negative scan that share a group."""
-    weighted = [(area, count / sum(pairs)) for area, count in zip(areas, pairs, strict=True) if count]
-    if not weighted:
+def auc_within_groups(scores: ArrayLike, positive: ArrayLike, persons: ArrayLike, groups: ArrayLike) -> Auc:
+    """The AUC over only those pairs of a positive and a negative scan that share a group.
+
+    DeLong's variance is far too small in a group whose classes do not overlap, or that has one person in a
+    class. Such a group gets the variance that its size implies.
+    """
+    scores, positive, persons = np.asarray(scores), np.asarray(positive, bool), np.asarray(persons)
+    areas, pairs, people = [], [], []
+    for inside in (np.asarray(groups) == group for group in np.unique(groups)):
+        positives, negatives = persons[inside & positive], persons[inside & ~positive]
+        if len(positives) and len(negatives):
+            areas.append(auc(scores[inside], positive[inside], persons[inside]))
+            pairs.append(len(positives) * len(negatives))
+            people.append((len(set(positives)), len(set(negatives))))
+    if not areas:
         return Auc(np.nan, pd.Series(dtype=float), 0)
-    influence = pd.concat([area.influence * weight for area, weight in weighted]).groupby(level=0).sum()
-    value = min(sum(area.value * weight for area, weight in weighted), 1)
-    return Auc(round(value, 12), influence, sum(area.fewest for area, _ in weighted))
+    value = float(np.average([area.value for area in areas], weights=pairs))
+    terms, implied = [], 0.0
+    for area, sizes, weight in zip(areas, people, np.divide(pairs, sum(pairs)), strict=True):
+        if area.fewest > 1 and 0 < area.value < 1:
+            terms.append(area.influence * weight)
+        else:
+            implied += weight**2 * _variance_from_sizes(value, *sizes)
+    influence = pd.concat([*terms, pd.Series({_NOBODY: np.sqrt(implied)})]).groupby(level=0).sum()
+    return Auc(value, influence, sum(area.fewest for area in areas))
+
+
+def _variance_from_sizes(area: float, positives: int, negatives: int) -> float:
+    """Hanley and McNeil's (1982), in the form that treats both classes alike (Newcombe 2006)."""
+    others = (positives + negatives) / 2 - 1
+    shared = (1 - area) / (2 - area) + area / (1 + area)
+    return area * (1 - area) * (1 + others * shared) / (positives * negatives)
 
 
 def errors(estimates: ArrayLike, truth: ArrayLike, persons: ArrayLike) -> dict[str, Interval]:

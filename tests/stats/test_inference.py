@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 from adflow.evaluation.compare import trial_tests
 from adflow.evaluation.metrics import MEASURES
 from adflow.stats.characteristics import characteristic_rows
-from adflow.stats.inference import auc, class_auc, delong_test, proportion
+from adflow.stats.inference import auc, auc_within_groups, class_auc, delong_test, proportion
 from adflow.training.calibration import fit_decision, youden_threshold
 
 # Bae et al. (2020), Tables 1 and 2: five trials of AUC, accuracy, sensitivity and specificity, in percent.
@@ -79,6 +79,27 @@ def test_a_perfect_auc_of_few_people_is_not_certain():
     assert low < 0.6
 
 
+def test_the_interval_within_small_sites_holds_with_no_effect():
+    """Most sites have one or two patients. DeLong's variance alone misses in a tenth of the runs."""
+    random, persons, runs = np.random.default_rng(0), np.arange(60), 400
+    areas = (
+        auc_within_groups(random.standard_normal(60), random.random(60) < 0.15, persons, persons % 6)
+        for _ in range(runs)
+    )
+    missed = sum(low > 0.5 or high < 0.5 for _, low, high in (area.interval for area in areas))
+    assert missed <= stats.binom.ppf(0.975, runs, 0.05)
+
+
+def test_sites_whose_classes_do_not_overlap_leave_doubt_however_often_they_are_scanned():
+    persons = np.arange(30)
+    positive, sites = persons % 2 == 0, persons // 10
+    columns = (positive == (sites < 2), positive, persons, sites)  # The last site is in the wrong order.
+    value, low, high = auc_within_groups(*columns).interval
+    assert value == pytest.approx(2 / 3) and high - low > 0.3
+    thrice = auc_within_groups(*(np.repeat(column, 3) for column in columns))
+    assert thrice.interval == pytest.approx((value, low, high))
+
+
 def test_calibration_undoes_overconfidence():
     random = np.random.default_rng(0)
     true = random.dirichlet([1, 1, 1], 3000)
@@ -105,3 +126,9 @@ def test_the_cohort_table_uses_t_and_chi_squared():
     assert rows["age", "A"]["summary"] == "74.8 ± 4.6"
     assert rows["age", "A"]["p"] == pytest.approx(stats.ttest_ind(*ages).pvalue)
     assert (rows["sex", "B"]["summary"], rows["sex", "B"]["statistic"]) == ("F 1 (25.0%), M 3 (75.0%)", 2)
+
+
+def test_the_cohort_table_counts_sites_that_are_written_as_numbers():
+    groups = {"A": [{"site": "2"}, {"site": "2"}], "B": [{"site": "2"}, {"site": "130"}]}
+    *_, row = characteristic_rows(groups, ["site"])
+    assert (row["summary"], row["test"]) == ("130: 1 (50.0%), 2: 1 (50.0%)", "chi-squared")
