@@ -25,12 +25,19 @@ class Conv2d(nn.Conv2d):
 
 class Conv3d(nn.Conv3d):
     def forward(self, features: Tensor) -> Tensor:
-        if features.is_cpu and torch.is_grad_enabled() and max(self.stride) > 1:
-            # If oneDNN pads a short first axis itself, the weights' gradient is wrong and memory is
-            # overwritten (PyTorch 2.13: up to 13 voxels for a kernel of 11, and up to 7 for one of 7).
+        if features.is_cpu and torch.is_grad_enabled() and self._must_pad_first(features):
             margins = np.repeat(self.padding[::-1], 2).tolist()
             return functional.conv3d(functional.pad(features, margins), self.weight, self.bias, self.stride)
         return winograd(self, features) if _gains(self, features) else super().forward(features)
+
+    def _must_pad_first(self, features: Tensor) -> bool:
+        """If oneDNN pads a short axis itself, the weights' gradient is wrong and memory is overwritten.
+
+        In PyTorch 2.13 that happens with a stride (up to 13 voxels for a kernel of 11), and in bfloat16 also
+        without one, if the axis is shorter than the kernel.
+        """
+        is_short = min(features.shape[2:]) < max(self.kernel_size)
+        return max(self.stride) > 1 or (is_short and torch.is_autocast_enabled("cpu"))
 
 
 class LocalMaximum(nn.MaxPool3d):

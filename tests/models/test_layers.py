@@ -50,6 +50,16 @@ def test_a_strided_convolution_has_the_right_gradient_on_a_short_axis(kernel, st
     torch.testing.assert_close(layer.weight.grad, exact.weight.grad.float())
 
 
+@pytest.mark.parametrize(("kernel", "length"), [(3, 2), (5, 3), (5, 4)])
+def test_a_convolution_in_bfloat16_has_the_right_gradient_on_a_short_axis(kernel, length):
+    layer = layers.Conv3d(16, 16, kernel, 1, kernel // 2).to(memory_format=torch.channels_last_3d)
+    features = torch.randn(4, 16, length, 6, 6).contiguous(memory_format=torch.channels_last_3d)
+    (exact,) = torch.autograd.grad(layer(features).square().mean(), layer.weight)
+    with torch.autocast("cpu"):
+        (found,) = torch.autograd.grad(layer(features).float().square().mean(), layer.weight)
+    assert (found - exact).norm() < 0.03 * exact.norm()
+
+
 @pytest.mark.parametrize("shape", [(4, 5, 6), (1, 2, 1)])
 @torch.no_grad()
 def test_the_local_maximum_is_pytorchs(shape):
