@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from adflow.imaging.sampling import as_tensor, full_precision
+from adflow.imaging.sampling import as_tensor, cpu_has_bfloat16, full_precision
 
 WHOLE_HEAD = "bbox_model"
 """Finds the brain roughly in a whole field of view."""
@@ -20,11 +20,17 @@ _STRIDES = (1, 2, 2, 2)
 
 
 def brain_probability(network: str, volume: np.ndarray, device: str) -> np.ndarray:
-    """Apply a network to a conformed RAS volume whose sides are multiples of 32."""
+    """Apply a network to a conformed RAS volume whose sides are multiples of 32.
+
+    Where a CPU has bfloat16, it halves the time, and changes about 0.03% of a mask's voxels.
+    """
     data = as_tensor(volume, device).clamp(0, 1000)
-    data = (data - data.mean()) * (0.226 / data.std().clamp(min=1e-6)) + 0.449
+    data -= data.mean()
+    data *= 0.226 / (data.norm(dim=2).square().mean() / data.shape[2]).sqrt().clamp(min=1e-6)
+    dtype = torch.bfloat16 if device == "cpu" and cpu_has_bfloat16() else torch.float32
     with torch.no_grad(), full_precision():
-        return _LinkNet(_weights(network, device))(data[None, None])[0, 0].cpu().numpy()
+        log_odds = _LinkNet(_weights(network, device, dtype))(data.add_(0.449).to(dtype)[None, None])
+    return log_odds[0, 0].float().sigmoid_().cpu().numpy()
 
 
 @dataclass(frozen=True)
@@ -48,7 +54,7 @@ class _LinkNet:
         features = self._conv(self._transposed(features, "tp_conv1.0", 2).relu_(), "conv.0").relu_()
         # The softmax of two classes is the sigmoid of their difference.
         weight, bias = self.weights["tp_conv2.weight"].diff(dim=1), self.weights["tp_conv2.bias"].diff()
-        return functional.conv_transpose3d(features, weight, bias, 2).sigmoid_()
+        return functional.conv_transpose3d(features, weight, bias, 2)
 
     def _block(self, features: Tensor, name: str, stride: int) -> Tensor:
         inner = self._conv(features, f"{name}.double_conv.0", stride).relu_()
@@ -66,12 +72,12 @@ class _LinkNet:
 
 
 def _normalised(features: Tensor) -> Tensor:
-    """Instance normalisation in place. PyTorch's either leaves the channels-last layout or loses digits."""
+    """Instance normalisation, from sums over planes. PyTorch's changes the layout or loses digits."""
     features = features.contiguous(memory_format=torch.channels_last_3d)
     planes = features[0].movedim(0, -1).flatten(1, 2)
-    planes -= planes.mean(0).mean(0)
-    planes *= (planes.square().mean(0).mean(0) + 1e-5).rsqrt()
-    return features
+    mean = planes.sum(0).float().mean(0) / len(planes)
+    variance = (planes.mT @ planes).diagonal(0, 1, 2).float().mean(0) / planes.shape[1] - mean**2
+    return functional.batch_norm(features, mean, variance.clamp_(min=0))
 
 
 def load_published(network: str) -> torch.nn.Module:
@@ -81,9 +87,9 @@ def load_published(network: str) -> torch.nn.Module:
 
 
 @cache
-def _weights(network: str, device: str) -> dict[str, Tensor]:
+def _weights(network: str, device: str, dtype: torch.dtype) -> dict[str, Tensor]:
     weights = load_published(network).state_dict()
     return {
-        name: weight.to(device, memory_format=torch.channels_last_3d if weight.ndim == 5 else None)
+        name: weight.to(device, dtype, memory_format=torch.channels_last_3d if weight.ndim == 5 else None)
         for name, weight in weights.items()
     }

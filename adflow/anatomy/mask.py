@@ -14,6 +14,7 @@ from adflow.imaging import linear, template
 from adflow.imaging.grid import Grid
 from adflow.imaging.image import Image, bounding_box
 from adflow.imaging.resample import regrid, resample
+from adflow.imaging.threads import constant
 
 _CLOSE_UP = Grid.upright((256, 256, 256), (-87, -125, -87.5), np.array([174, 216, 185]) / 255)
 """The template's brain with a tenth to spare on each side, at the size that the network was trained on.
@@ -49,17 +50,23 @@ def _network_mask(head: Image, pose: Pose, device: str) -> Image:
     even.data[:] *= _WHITE / white_level(even, pose.matrix)
     upright = resample(even, _CLOSE_UP, view, device=device).data
     probability = deepbet.brain_probability(deepbet.CLOSE_UP, upright, device)
-    near = regrid(template.distance_from_brain(), _CLOSE_UP).data < _REACH_MM
+    near = _near_brain()
     if pose.loose or _spill_ml(probability, near) > _MOST_SPILL_ML:
         # Its errors differ between left and right, so only what it also finds in the mirror image is kept.
         mirrored = deepbet.brain_probability(deepbet.CLOSE_UP, upright[::-1], device)
         probability = np.minimum(probability, mirrored[::-1])
-    placed = Image(probability * near, view @ _CLOSE_UP.affine)
+    probability *= near
+    placed = Image(probability, view @ _CLOSE_UP.affine)
     if not (likely := placed.with_data(placed.data > 0.5)).data.any():
         return likely
     part = head.crop(head.grid.box_around(placed.crop(bounding_box(likely, _MARGIN_MM + 2)).grid.corners))
     mask = resample(placed, part.grid, device=device).data > 0.5
     return part.with_data(mask & has_signal(part).data if pose.loose else mask)
+
+
+@constant
+def _near_brain() -> np.ndarray:
+    return regrid(template.distance_from_brain(), _CLOSE_UP).data < _REACH_MM
 
 
 def _spill_ml(probability: np.ndarray, near: np.ndarray) -> float:

@@ -3,21 +3,26 @@
 import numpy as np
 
 from adflow.imaging.image import Image
-from adflow.imaging.resample import blur
+from adflow.imaging.resample import blur, coarsen, regrid
 
 _SHELL_MM = 5
 _FLUID, _BRIGHTEST = 0.3, 1.3
 """The template's CSF, and the level at which vessels and fat are cut off, as multiples of white matter."""
+_LEVELS = 255
+"""Steps of intensity between those two. Bytes are compared four times as fast as floats."""
 
 
 def without_meninges(brain: Image) -> Image:
-    """The brain, with an outer shell in which intensity can only fall on the way out.
+    """:func:`above_fluid`, with an outer shell in which intensity can only fall on the way out.
 
     Cortex is darker than the white matter under it, and stays as it is. What lies beyond a gap becomes as
     dark as the gap. This is a short greyscale reconstruction (Vincent 1993, IEEE Trans Image Process 2:176).
     """
-    is_deep = blur(brain.with_data(brain.data > 0), _SHELL_MM).data > 0.84  # one sigma inside the edge
-    reached, grown = brain.data * is_deep, np.empty_like(brain.data)
+    inside = coarsen(brain.with_data(brain.data > 0), _SHELL_MM / 2)
+    is_deep = regrid(blur(inside, _SHELL_MM), brain.grid).data > 0.84  # one sigma inside the edge
+    shown = above_fluid(brain).data
+    levels = (shown * _LEVELS).astype(np.uint8)
+    reached, grown = levels * is_deep, np.empty_like(levels)
     steps = np.rint((_SHELL_MM + 1) / brain.grid.spacing)
     for step in range(int(steps.max())):
         for axis in np.flatnonzero(step < steps):
@@ -25,8 +30,8 @@ def without_meninges(brain: Image) -> Image:
             target[0] = source[0]
             np.maximum(source[1:], source[:-1], out=target[1:])
             np.maximum(target[:-1], source[1:], out=target[:-1])
-            np.minimum(grown, brain.data, out=reached)
-    return brain.with_data(reached)
+            np.minimum(grown, levels, out=reached)
+    return brain.with_data(shown - (levels - reached) / np.float32(_LEVELS))
 
 
 def above_fluid(brain: Image) -> Image:

@@ -117,35 +117,45 @@ def _rough_brain(head: Image, matrix: np.ndarray, device: str) -> Image:
 
 def _best_fit(head: Image, with_scalp: bool) -> np.ndarray:
     """Search more widely, and then with the other view of the scalp, for as long as the fit is in doubt."""
-    score, matrix = _search(head, with_scalp, _HALF_TURNS)
+    search = _Search(head, with_scalp)
+    score, matrix = search.best(_HALF_TURNS)
     if score >= _CERTAIN:
         return matrix
-    score, matrix = found = _search(head, with_scalp, _rotations())
+    score, matrix = found = search.best(_rotations())
     if score >= _CONVINCING:
         return matrix
     turns = [linear.nearest_rigid(matrix)[:3, :3]] if score >= _BELIEVABLE else _rotations()
-    return max(found, _search(head, not with_scalp, turns), key=lambda fit: fit[0])[1]
+    return max(found, _Search(head, not with_scalp).best(turns), key=lambda fit: fit[0])[1]
 
 
-def _search(head: Image, with_scalp: bool, turns: list[np.ndarray]) -> tuple[float, np.ndarray]:
-    """The best fit and its score. The header's orientation is believed unless a turn is clearly better."""
-    flesh = apply_affine(head.affine, np.argwhere(_is_flesh(head.data)))
-    rotations = [*(euler2mat(x=pitch) for pitch in _PITCHES), *turns]
-    starts = np.stack([_start(flesh, rotation) for rotation in rotations])
-    bulk, n = _bulk(head, with_scalp), len(_PITCHES)
-    coarse, middle, fine = _targets(with_scalp)
-    matrices, scores = linear.fit(bulk, coarse, starts, steps=15)
-    finalists = matrices[[*range(n), *(n + np.argsort(-scores[n:])[:_FINALISTS])]]
-    matrices, bulk_scores = linear.fit(bulk, middle, finalists, steps=8)
-    detail = _detail(head, matrices[bulk_scores.argmax()])
-    matrices, detail_scores = linear.fit(detail, fine, matrices @ linear.resized(_FROM_INSIDE), steps=9)
-    scores = (bulk_scores + detail_scores) / 2
-    scores[:n] += _CLEARLY_BETTER
-    best = max(range(len(scores)), key=lambda index: (_is_head_shaped(matrices[index]), scores[index]))
-    sizes = np.stack([matrices[best] @ linear.resized(size) for size in _LAST_SIZES])
-    matrices, last_scores = linear.fit(detail, fine, sizes, steps=25)
-    matrix = matrices[last_scores.argmax()]
-    return float(last_scores.max()) if _is_head_shaped(matrix) else -1, matrix
+class _Search:
+    """Fits of the template to one view of a head. Those from the header's orientation are made only once."""
+
+    def __init__(self, head: Image, with_scalp: bool) -> None:
+        self._head, self._bulk, self._targets = head, _bulk(head, with_scalp), _targets(with_scalp)
+        self._flesh = apply_affine(head.affine, np.argwhere(_is_flesh(head.data)))
+        self._as_header = self._rough_fits([euler2mat(x=pitch) for pitch in _PITCHES])
+
+    def best(self, turns: list[np.ndarray]) -> tuple[float, np.ndarray]:
+        """The best score and its fit. The header is believed unless a turn is clearly better."""
+        fits = zip(self._as_header, self._rough_fits(turns), strict=True)
+        matrices, bulk_scores = map(np.concatenate, fits)
+        detail, fine = _detail(self._head, matrices[bulk_scores.argmax()]), self._targets[2]
+        matrices, detail_scores = linear.fit(detail, fine, matrices @ linear.resized(_FROM_INSIDE), steps=9)
+        scores = (bulk_scores + detail_scores) / 2
+        scores[: len(_PITCHES)] += _CLEARLY_BETTER
+        best = max(range(len(scores)), key=lambda index: (_is_head_shaped(matrices[index]), scores[index]))
+        sizes = np.stack([matrices[best] @ linear.resized(size) for size in _LAST_SIZES])
+        matrices, last_scores = linear.fit(detail, fine, sizes, steps=25)
+        matrix = matrices[last_scores.argmax()]
+        return float(last_scores.max()) if _is_head_shaped(matrix) else -1, matrix
+
+    def _rough_fits(self, rotations: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """The most promising fits to the head's large shapes, and their scores."""
+        coarse, middle, _ = self._targets
+        starts = np.stack([_start(self._flesh, rotation) for rotation in rotations])
+        matrices, scores = linear.fit(self._bulk, coarse, starts, steps=15)
+        return linear.fit(self._bulk, middle, matrices[np.argsort(-scores)[:_FINALISTS]], steps=8)
 
 
 def _is_head_shaped(matrix: np.ndarray) -> bool:

@@ -23,8 +23,8 @@ SOME_SCANS_FAILED = 3
 
 _MALLOC = {
     "arena_max": 1,
-    "mmap_threshold": 24 << 20,
-    "trim_threshold": 1 << 27,
+    "mmap_max": 0,
+    "trim_threshold": 1 << 31,
     "tcache_count": 0,
     "mxfast": 0,
     "hugetlb": 1,

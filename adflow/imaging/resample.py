@@ -1,9 +1,11 @@
 """Moving images between grids."""
 
+import math
 from functools import lru_cache
 
 import numpy as np
 import torch
+from nibabel.affines import from_matvec
 from numpy.typing import ArrayLike
 from torch import Tensor
 
@@ -20,13 +22,25 @@ from adflow.imaging.sampling import (
     voxel_to_unit,
 )
 
+_VOXELS_AT_ONCE = 2**20
+"""The points of a whole large grid would take three times the memory of the result."""
+
 
 def resample(
     image: Image, grid: Grid, matrix: np.ndarray | None = None, mode: str = "bilinear", device: str = "cpu"
 ) -> Image:
     """``image`` on ``grid``, zero outside. ``matrix`` takes the grid's world points to the image's."""
     to_image = world_to_unit(image.grid) @ (np.eye(4) if matrix is None else matrix) @ grid.affine
-    return Image(sample_image(image, lattice(grid.shape, to_image, device), mode).cpu().numpy(), grid.affine)
+    source, out = (
+        image.with_data(as_tensor(image.data).numpy()),
+        np.empty(image.data.shape[:-3] + grid.shape, np.float32),
+    )
+    step = grid.shape[0] if device == "cuda" else max(_VOXELS_AT_ONCE // math.prod(grid.shape[1:]), 1)
+    for first in range(0, grid.shape[0], step):
+        slab = out[..., first : first + step, :, :]
+        points = lattice(slab.shape[-3:], to_image @ from_matvec(np.eye(3), [first, 0, 0]), device)
+        slab[:] = sample_image(source, points, mode).cpu().numpy()
+    return Image(out, grid.affine)
 
 
 def world_to_unit(grid: Grid) -> np.ndarray:

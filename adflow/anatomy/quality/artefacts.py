@@ -3,14 +3,13 @@
 import numpy as np
 from scipy import fft
 
-from adflow.anatomy.quality.evidence import VESSEL, Evidence, correlation, median, ratio
+from adflow.anatomy.quality.evidence import VESSEL, Evidence, correlation, ratio
 from adflow.data.regions import is_too_coarse_for_thickness
-from adflow.imaging.resample import blur, regrid
+from adflow.imaging.resample import blur
 from adflow.imaging.sharpness import sharpness
 
 _COARSE, _FINE = 0.08, 0.18
 """The upper ends of two bands of detail, in cycles a mm."""
-_LEAST_AIR_ML = 20
 _NOISE_FLOORS = 1.5
 """Parallel imaging makes noise uneven, so a ghost counts only above this many times the other air."""
 _FAINTEST_AIR = 1.0
@@ -67,38 +66,14 @@ def _filtered(lines: np.ndarray, band: np.ndarray) -> np.ndarray:
 
 def ghost_percent(scan: Evidence) -> float:
     """Signal that motion has spread into the air, as a share of white matter's."""
-    ghosts = [max(in_line - _NOISE_FLOORS * beside, 0) for in_line, beside in _air_percent(scan)]
+    ghosts = [max(in_line - _NOISE_FLOORS * beside, 0) for in_line, beside in scan.air_percent]
     return max(ghosts, default=np.nan)
 
 
 def ghost_ratio(scan: Evidence) -> float:
     """Slight motion also brightens the air beside the head, so little is left after subtracting that."""
-    ratios = [in_line / max(beside, _FAINTEST_AIR) for in_line, beside in _air_percent(scan)]
+    ratios = [in_line / max(beside, _FAINTEST_AIR) for in_line, beside in scan.air_percent]
     return max(ratios, default=np.nan)
-
-
-def _air_percent(scan: Evidence) -> list[tuple[float, float]]:
-    """For each axis that has air, its signal in line with the brain and beside the head. White matter is 100.
-
-    Motion spreads signal along one axis of the image (after Mortamet et al. 2009, Magn Reson Med 62:365).
-    Air below the middle of the brain is left out: the eyes and the throat move in every scan.
-    """
-    head = scan.coarse_head
-    brain = regrid(scan.coarse.with_data(scan.coarse.data[1]), head.grid).data > 0.5
-    solid = head.with_data((blur(head, 2).data > 0.3 * scan.raw_white) | brain)
-    air = (blur(solid, 4).data < 0.03) & (blur(solid, 10).data > 0.01)
-    to_height = np.linalg.solve(scan.warp.affine, head.affine)[2]
-    indices = (*np.indices(air.shape, sparse=True), 1)
-    air &= sum(step * index for step, index in zip(to_height, indices, strict=True)) > 0
-    least, found = _LEAST_AIR_ML / head.grid.voxel_ml, []
-    for axis in range(3):
-        in_line = head.data[air & brain.any(axis, keepdims=True)]
-        # Zeros are padding, or air that has been cleared. They say nothing of the noise.
-        beside = head.data[air & ~solid.data.any(axis, keepdims=True) & (head.data > 0)]
-        floor = median(beside) if beside.size > least / 4 else 0
-        if in_line.size > least and (level := np.quantile(in_line, 0.3)) > 0:
-            found.append((100 * ratio(level, scan.raw_white), 100 * ratio(floor, scan.raw_white)))
-    return found
 
 
 def fine_detail(scan: Evidence) -> float:

@@ -17,6 +17,7 @@ from adflow.imaging.transforms import Warp
 
 VESSEL = 1.2
 """What is brighter than this many times white matter is a vessel, or fat."""
+_LEAST_AIR_ML = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,6 +132,30 @@ class Evidence:
     def fluid(self) -> np.ndarray:
         """The share of fluid within a few mm of each voxel of the warped brain."""
         return smoothed(self.shades < 0.5, 3)
+
+    @cached_property
+    def air_percent(self) -> list[tuple[float, float]]:
+        """By axis, the air's signal in line with the brain and beside the head. White matter is 100.
+
+        Motion spreads signal along one axis (after Mortamet et al. 2009, Magn Reson Med 62:365).
+        Air below the middle of the brain is left out: the eyes and the throat move in every scan.
+        """
+        head = self.coarse_head
+        brain = regrid(self.coarse.with_data(self.coarse.data[1]), head.grid).data > 0.5
+        solid = head.with_data((blur(head, 2).data > 0.3 * self.raw_white) | brain)
+        air = (blur(solid, 4).data < 0.03) & (blur(solid, 10).data > 0.01)
+        to_height = np.linalg.solve(self.warp.affine, head.affine)[2]
+        indices = (*np.indices(air.shape, sparse=True), 1)
+        air &= sum(step * index for step, index in zip(to_height, indices, strict=True)) > 0
+        least, found = _LEAST_AIR_ML / head.grid.voxel_ml, []
+        for axis in range(3):
+            in_line = head.data[air & brain.any(axis, keepdims=True)]
+            # Zeros are padding, or air that has been cleared. They say nothing of the noise.
+            beside = head.data[air & ~solid.data.any(axis, keepdims=True) & (head.data > 0)]
+            floor = median(beside) if beside.size > least / 4 else 0
+            if in_line.size > least and (level := np.quantile(in_line, 0.3)) > 0:
+                found.append((100 * ratio(level, self.raw_white), 100 * ratio(floor, self.raw_white)))
+        return found
 
 
 @constant

@@ -39,7 +39,7 @@ def fit_lobes(corrected: Image, tissues: Image, affine: np.ndarray, device: str)
     """The warp of the temporal lobes to the symmetric template."""
     is_white = tissues.data[1, ::2, ::2, ::2] > 0.5
     white = np.median(corrected.data[::2, ::2, ::2][is_white]) if is_white.any() else 1
-    brain = above_fluid(without_meninges(corrected.with_data(corrected.data / max(white, 1e-6))))
+    brain = without_meninges(corrected.with_data(corrected.data / np.float32(max(white, 1e-6))))
     field = greedy.unfold(greedy.coarse_to_fine(_targets(), brain, affine, device), device)
     warp = Warp.from_forward(affine, field, device)
     return replace(warp, inverse=blur(warp.inverse, _SMOOTHING_MM))

@@ -47,7 +47,7 @@ class Rays:
         """Each ray's mean over the nearby rays that count."""
         cells, weights = self.brain.grid.with_spacing(_CELL_MM), self.areas * counts
         sums = np.stack([total_by_voxel(self._cells, part, cells) for part in (values * weights, weights)])
-        return _ratio(blur(Image(sums, cells.affine), _LOCAL_MM).data).ravel()[self._cells]
+        return _ratio(*blur(Image(sums, cells.affine), _LOCAL_MM).data).ravel()[self._cells]
 
     @cached_property
     def _cells(self) -> np.ndarray:
@@ -62,8 +62,8 @@ def cast_rays(brain: Image, tissues: np.ndarray, is_cortex: np.ndarray) -> Rays:
     denoised, cells = blur(brain, DENOISE_MM), brain.grid.with_spacing(_CELL_MM)
 
     def local_level(where: np.ndarray) -> Image:
-        sums = blur(regrid(brain.with_data(np.stack([brain.data * where, where])), cells), 8)
-        return sums.with_data(_ratio(sums.data))
+        sums = (blur(regrid(brain.with_data(part), cells), 8).data for part in (brain.data * where, where))
+        return Image(_ratio(*sums), cells.affine)
 
     grey, white = each(local_level, ((tissues[0] > 0.8) & is_cortex, tissues[1] > 0.8))
     halfway = regrid(grey.with_data((grey.data + white.data) / 2), brain.grid)
@@ -76,7 +76,7 @@ def cast_rays(brain: Image, tissues: np.ndarray, is_cortex: np.ndarray) -> Rays:
     starts, directions = starts[:, enters_cortex], directions[:, enters_cortex]
     # A slanted surface crosses more edges of the grid than a straight one of the same area.
     areas = faces[enters_cortex] / np.abs(directions).sum(0).clip(min=1)
-    profiles = values_at(denoised, starts[:, None] + directions[:, None] * OFFSETS_MM[:, None])
+    profiles = np.stack(each(lambda offset: values_at(denoised, starts + directions * offset), OFFSETS_MM))
     fluid = _fluid_level(denoised, tissues[2])
     return Rays(starts, directions, areas, profiles, values_at(grey, starts), fluid, brain)
 
@@ -98,9 +98,8 @@ def total_by_voxel(indices: np.ndarray, values: np.ndarray, grid: Grid) -> np.nd
     return np.bincount(indices, values, np.prod(grid.shape)).astype(np.float32).reshape(grid.shape)
 
 
-def _ratio(sums: np.ndarray) -> np.ndarray:
+def _ratio(total: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """A weighted mean from its two sums. Where there is hardly any weight, it is the overall mean."""
-    total, weight = sums
     little = 0.01 * weight.mean() + 1e-9
     return (total + little * total.sum() / (weight.sum() + 1e-9)) / (weight + little)
 

@@ -19,7 +19,7 @@ _FADE_VOXELS = 3
 @Caption("Nonlinear registration", "diffeomorphic, local cross-correlation", "warp to MNI space")
 def fit_warp(brain: Image, affine: np.ndarray, device: str = "cpu") -> Warp:
     """Register a brain whose white matter is near 1, starting from a template-to-native affine."""
-    brain = above_fluid(without_meninges(brain))
+    brain = without_meninges(brain)
     field = greedy.coarse_to_fine(_targets(), brain, affine, device)
     field = _refine_temporal_lobes(brain, affine, field, device)
     return Warp.from_forward(affine, greedy.unfold(field, device), device)

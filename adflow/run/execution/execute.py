@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from importlib import import_module
@@ -14,6 +15,7 @@ from adflow.run.execution.plugin import run_graph
 from adflow.workflows.settings import Job, PersonJob, Settings
 
 _FIRST_NEEDED = ("torch", "adflow.workflows.scan")
+_SCAN_BYTES = 800 << 20
 
 
 @cache
@@ -26,6 +28,17 @@ def warm_up() -> None:
         gc.freeze()
     finally:
         gc.enable()
+
+
+def warm_up_for_images() -> None:
+    """:func:`warm_up`, while a spare core gets a scan's memory from the kernel. glibc keeps it for reuse.
+
+    In a virtual machine, the first use of a gigabyte can take two seconds.
+    """
+    import numpy as np
+
+    threading.Thread(target=np.ones, args=(_SCAN_BYTES, np.uint8), daemon=True).start()
+    warm_up()
 
 
 def free_gpu_gb(device: str) -> float | None:

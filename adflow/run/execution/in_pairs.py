@@ -1,6 +1,6 @@
 """The default plugin: one node after another, with a second thread for nodes that can share a process."""
 
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import chdir
 from typing import Any
 
@@ -17,19 +17,39 @@ class InPairsPlugin(PluginBase):
     """Runs nodes marked with ``SHARES_PROCESS`` two at a time. More would exceed a worker's memory."""
 
     def run(self, graph: networkx.DiGraph, config: Any, updatehash: bool = False) -> None:
-        cores = torch.get_num_threads()
+        cores, done = torch.get_num_threads(), set[Node]()
+        # A node that many others wait for goes first.
+        waiting = sorted(graph, key=lambda node: (len(networkx.descendants(graph, node)), node.fullname))
 
-        def run_node(node: Node, threads: int = cores) -> None:
+        def take_next(shared: bool) -> Node | None:
+            for node in reversed(waiting):
+                can_share = cores > 1 and bool(node.plugin_args.get(SHARES_PROCESS))
+                if can_share == shared and done.issuperset(graph.predecessors(node)):
+                    waiting.remove(node)
+                    return node
+            return None
+
+        def run_node(node: Node, threads: int) -> None:
             set_threads(threads)
             node.run(updatehash=updatehash)
+            done.add(node)
 
-        for generation in networkx.topological_generations(graph):
-            nodes = sorted(generation, key=lambda node: node.fullname, reverse=True)
-            shared = [node for node in nodes if cores > 1 and node.plugin_args.get(SHARES_PROCESS)]
+        def run_shared(pool: ThreadPoolExecutor) -> None:
+            running: set[Future[None]] = set()
+            while True:
+                while len(running) < 2 and (node := take_next(shared=True)):
+                    running.add(pool.submit(run_node, node, cores // 2))
+                if not running:
+                    return
+                finished, running = wait(running, return_when=FIRST_COMPLETED)
+                for future in finished:
+                    future.result()
+
+        while waiting:
+            if node := take_next(shared=False):
+                run_node(node, cores)
+                continue
             # The current folder and BLAS's thread count belong to the process. A node restores what it
             # found, which may be what the other node had set. So both are restored here.
             with chdir("."), one_thread_each(), ThreadPoolExecutor(2) as pool:
-                list(pool.map(lambda node: run_node(node, cores // 2), shared))
-            for node in nodes:
-                if node not in shared:
-                    run_node(node)
+                run_shared(pool)
