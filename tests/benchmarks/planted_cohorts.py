@@ -37,12 +37,12 @@ def disease_table():
 
 
 def stage_table():
-    """Each head twice at each stage, as six runs of one person, so that a split keeps them together."""
-    runs = pd.DataFrame({"diagnosis": list(STAGES) * 2})
-    table, random = by_age().merge(runs, how="cross"), np.random.default_rng(2)
-    # In a random order, so that a person's first scan, by which splits are stratified, can be of any stage.
-    table["run"] = table.groupby("participant_id")["age"].transform(lambda six: random.permutation(6) + 1)
-    table["run"] = table["run"].astype(int)
+    """Each ``head`` twice at each stage, as six participants whose ``copy`` numbers are in a random order."""
+    stages = pd.DataFrame({"diagnosis": list(STAGES) * 2})
+    table, random = by_age().merge(stages, how="cross"), np.random.default_rng(2)
+    copies = table.groupby("participant_id")["age"].transform(lambda six: random.permutation(6) + 1)
+    table["head"], table["copy"] = table["participant_id"], copies.astype(int)
+    table["participant_id"] += "copy" + table["copy"].astype(str)
     table["loss"] = [round(random.uniform(*STAGES[stage]), 3) for stage in table["diagnosis"]]
     return table
 
@@ -122,11 +122,11 @@ def with_artefact(head, regions, site):
 def write_cohort(bids, table):
     """A raw dataset of the table's people, with their ``loss`` or their ``site``'s artefact."""
     for index, person in enumerate(table.itertuples()):
-        scan = Scan(person.participant_id)
+        scan = Scan(getattr(person, "head", person.participant_id))
         head = load_image(scan.path(IXI, "T1w.nii.gz"))
         regions = load_image(scan.path(IXI / "derivatives/dlmuse", "dseg.nii.gz"))
         if "site" in table:
             head = with_artefact(head, regions, person.site)
         else:
             head = with_disease(head, regions, person.loss, np.random.default_rng(index))
-        make_dataset(bids, {scan.name + (f"_run-{person.run}" if "run" in table else ""): head})
+        make_dataset(bids, {person.participant_id: head})
