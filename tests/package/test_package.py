@@ -93,6 +93,7 @@ def test_an_installation_does_the_main_job(clone, programs, tmp_path, source):
     assert [row["status"] for row in read_tsv(Scan("sub-colin27").path(tmp_path / "out", PREDICTIONS))] == [
         "ok"
     ]
-    assert {page.name for page in tmp_path.glob("out/*.html")} == {"sub-colin27.html", "group.html"}
+    pages = {page.name for page in tmp_path.glob("out/*.html")}
+    assert pages == {"sub-colin27.html", "group.html", "group_review.html"}
     assert "parameters" in run(programs / "adflow-model", "info", "parmar-small", **bare)
     assert not (tmp_path / "no-home").exists()
