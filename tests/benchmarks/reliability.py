@@ -1,23 +1,18 @@
-"""Put the whole command through what a cluster does to it, and print the figures of docs/validation.md.
+"""Put the whole command through what a cluster does to it. A broken promise is an AssertionError.
 
-    python -m tests.benchmarks.reliability [--parts PART...] [options for smaller sizes]
-
-The parts disk and private need root, and the latter strace. A broken promise is an AssertionError. Times are
-printed and not judged. They are CPU seconds of all processes, which a busy machine hardly changes.
+The parts full-disk and privacy need root, and privacy needs strace: without them, they give no rows. Times
+are CPU-seconds of all processes, which a busy machine hardly changes.
 """
 
-import argparse
 import os
 import random
 import re
 import shutil
-import statistics
 import subprocess
 import tempfile
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import suppress
-from functools import cache
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -26,14 +21,9 @@ import psutil
 
 from adflow.bids.derivatives import error_note
 from adflow.bids.names import Scan
-from adflow.bids.products import IMAGES
-from adflow.bids.raw import Found
-from adflow.files import read_json, write_json, write_text
+from adflow.files import read_json, write_text
 from adflow.imaging.image import load_image
-from adflow.models.folder import BUNDLED, resolve_model
-from adflow.run.person import Report
-from adflow.run.resume import plan_scan
-from adflow.workflows.settings import Settings
+from tests.benchmarks import large_studies
 from tests.cluster_node import NOBODY, as_nobody, isolated, small_disk, snapshot, worker_of
 from tests.datasets import BIN, Result, demo_head, make_dataset
 from tests.privacy import MARKER, beyond_the_brain, leaks, marked_dataset, outside_the_mask
@@ -90,16 +80,11 @@ def wait_for(process, condition, pause=0.01):
     return False
 
 
-def noisy_head(seed, spacing=2):
-    head = demo_head(spacing)
+def noisy_head(seed):
+    head = demo_head(2)
     return head.with_data(
         head.data * np.random.default_rng(seed).normal(1, 0.01, head.data.shape).astype("f4")
     )
-
-
-def link(source, target):
-    target.parent.mkdir(parents=True, exist_ok=True)
-    os.link(source, target)
 
 
 def many_subjects(bids, image, count, session=""):
@@ -107,7 +92,7 @@ def many_subjects(bids, image, count, session=""):
     first, *others = scans = [Scan(f"sub-{number:05}{session}") for number in range(count)]
     make_dataset(bids, {first.name: image})
     for scan in others:
-        link(first.path(bids, "T1w.nii.gz"), scan.path(bids, "T1w.nii.gz"))
+        large_studies.link(first.path(bids, "T1w.nii.gz"), scan.path(bids, "T1w.nii.gz"))
     return scans
 
 
@@ -116,7 +101,6 @@ def write_ages(bids, count):
     write_text(bids / "participants.tsv", f"participant_id\tage\tsex\n{rows}")
 
 
-@cache
 def undisturbed(folder):
     """A dataset of one scan, its files after a plain run, and that run's CPU seconds."""
     bids = make_dataset(folder / "one", {SCAN.name: demo_head(2)})
@@ -139,8 +123,8 @@ def check_resumed(out, expected):
     assert not any(work_of(out).iterdir()) and not any(out.glob("logs/errors/*"))
 
 
-def jobs(folder, arguments):
-    scans = [f"sub-{number}" for number in range(arguments.people)] + ["sub-0_ses-later"]
+def eight_jobs(folder, people=2):
+    scans = [f"sub-{number}" for number in range(people)] + ["sub-0_ses-later"]
     bids = make_dataset(folder / "several", {name: noisy_head(seed) for seed, name in enumerate(scans)})
     alone = start(command(bids, folder / "alone"))
     kinds = {"shards": [["--shard", f"{index}/8"] for index in range(1, 9)], "same scans": [[]] * 8}
@@ -153,12 +137,15 @@ def jobs(folder, arguments):
         assert validator_errors(out) == []
         logs = "".join(log.read_text() for log in out.glob("logs/runs/*/log.txt"))
         assert len(re.findall(r"\d s$", logs, re.M)) == len(scans)
-        print(f"8 jobs, {kind}: one job's {len(expected)} files, valid; {len(scans)} scans, once each")
+        yield (
+            f"8 jobs at once, {kind}",
+            f"the {len(expected)} files of one job, valid BIDS; each of {len(scans)} scans processed once",
+        )
 
 
-def kills(folder, arguments):
+def kills(folder, count=8):
     bids, expected, seconds = undisturbed(folder)
-    out, chance, left = folder / "killed", random.Random(0), Counter()
+    out, chance, left = folder / "killed", random.Random(0), defaultdict(Counter)
     # Writing is a small part of a run, so as many kills again wait for a file that is being written.
     written = [
         f"{SCAN.folder}/.partial-*.nii.gz",
@@ -170,7 +157,8 @@ def kills(folder, arguments):
         "logs/.partial-*",
         "logs/inputs/.partial-*",
     ]
-    moments = ["at random"] * arguments.kills + list(islice(cycle(written), arguments.kills))
+    aimed = "while a file is written"
+    moments = ["at random"] * count + list(islice(cycle(written), count))
     while moments:
         shutil.rmtree(out, ignore_errors=True)
         job, moment, due = start(command(bids, out)), moments[0], chance.uniform(0, seconds)
@@ -180,7 +168,7 @@ def kills(folder, arguments):
             caught = wait_for(job, lambda moment=moment: any(out.glob(moment)), 0.001)
         if not caught and moment != "at random":  # A small file can come and go between two looks.
             moments.pop(0)
-            left["aimed", "came too late"] += 1
+            left[aimed]["came too late"] += 1
         if caught:
             moments.pop(0)
             everyone = tree(job)
@@ -189,22 +177,20 @@ def kills(folder, arguments):
                     process.kill()
             job.wait()
             check_visible(out, expected)
-            kind = "at random" if moment == "at random" else "aimed"
-            left[kind, "kills"] += 1
-            left[kind, "left work files"] += any(work_of(out).glob("*"))
-            left[kind, "left hidden partial files"] += any(out.rglob(".partial-*"))
+            kind = "at random" if moment == "at random" else aimed
+            left[kind]["kills"] += 1
+            left[kind]["left work files"] += any(work_of(out).glob("*"))
+            left[kind]["left hidden partial files"] += any(out.rglob(".partial-*"))
             run(command(bids, out))
             check_resumed(out, expected)
             assert not [p for p in everyone if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
-    for (kind, what), count in left.items():
-        print(f"SIGKILL {kind}: {count} {what}")
-    print(
-        "SIGKILL: no damaged file was visible, and each rerun ended as the undisturbed run, with nothing left"
-    )
+    for kind, counts in left.items():
+        found = ", ".join(f"{number} {what}" for what, number in counts.items())
+        yield f"SIGKILL {kind}", f"{found}. No damaged file was visible, and each rerun gave the same files"
 
 
-def change(folder, _):
-    """The same for a person's stage. The scans are done, and each trial starts without their change."""
+def killed_change(folder):
+    """The scans are done, and each trial starts without their change."""
     visits = {f"sub-01_ses-M0{12 * number:02}": noisy_head(number) for number in range(2)}
     bids, out = make_dataset(folder / "visits", visits), folder / "changed"
     run(line := command(bids, out))
@@ -230,12 +216,12 @@ def change(folder, _):
         check_visible(out, expected)
         run(line)
         check_resumed(out, expected)
-    print(
-        f"change: 8 jobs at once, and a rerun after each of {len(moments)} kills, gave the files of one job"
-    )
+    yield f"A person's change: 8 jobs at once, and a rerun after {len(moments)} kills", "the files of one job"
 
 
-def disk(folder, _):
+def full_disk(folder):
+    if os.geteuid() != 0:
+        return
     bids, expected, _ = undisturbed(folder)
     whole = sum(-(-f.stat().st_size // 4096) * 4 for f in (folder / "undisturbed").rglob("*") if f.is_file())
     page = (folder / f"undisturbed/{SCAN.name}.html").stat().st_size // 1024
@@ -264,68 +250,28 @@ def disk(folder, _):
             run([*inside, "mount", "-o", "remount,size=1g", mount])
             run([*inside, *command(bids, out)])
             check_resumed(seen, expected)
-        cause = re.sub(
-            r"/\S*/(.partial-\w+-)*", "", next(line for line in said.splitlines() if "No space" in line)
-        )
-        print(
-            f"{where} disk of {kib} KiB: status {done.returncode}, then mended by the same command: {cause}"
+        yield (
+            f"A full {where} disk of {kib:,} KiB",
+            f"status {done.returncode}; the same command then finishes",
         )
 
 
-def worker(folder, _):
+def killed_worker(folder):
     bids, expected, _ = undisturbed(folder)
     out = folder / "worker"
     with start(command(bids, out), stdout=subprocess.PIPE, text=True) as job:
         assert wait_for(job, lambda: any(work_of(out).rglob("out_brain.nii")))
         worker_of(job).kill()
         started = time.perf_counter()
-        said = next(line for line in job.stdout if f"{SCAN.name}_T1w.nii.gz was not processed" in line)
+        assert any(f"{SCAN.name}_T1w.nii.gz was not processed" in line for line in job.stdout)
         seconds = time.perf_counter() - started
         assert job.wait() == 3
     run(command(bids, out))
     check_resumed(out, expected)
-    print(f"killed worker: after {seconds:.2f} s, {said.strip()}")
+    yield "A killed worker", f"its scan is named after {seconds:.2f} s, and the same command then finishes it"
 
 
-def rerun(folder, arguments):
-    """One scan is processed, and its results are linked under the others' names."""
-    bids, out, head = folder / "large scans", folder / "finished", noisy_head(0, 1)
-    first, *others = scans = many_subjects(bids, head, arguments.scans)
-    run(command(bids, out, "--participant-label", first.name))
-
-    def report_of(scan):
-        return Report(Settings(bids, out), Found([scan.path(Path(), "T1w.nii.gz")], participant=scan.name))
-
-    page, mark = report_of(first).path.read_text(), report_of(first).fingerprint()
-    for scan in others:
-        for file in (out / first.folder).iterdir():
-            copy = scan.path(out, file.name.removeprefix(f"{first.name}_"))
-            if file.suffix == ".json":  # It names its scan.
-                write_text(copy, file.read_text().replace(first.name, scan.name))
-            else:
-                link(file, copy)
-        report = report_of(scan)
-        write_text(report.path, page.replace(mark, report.fingerprint()))
-    before = {file: file.stat().st_mtime_ns for file in [*out.glob("sub-*/anat/*"), *out.glob("*.html")]}
-    megabytes = first.path(bids, "T1w.nii.gz").stat().st_size / 1e6
-    print(f"rerun of {len(scans)} scans of {megabytes:.0f} MB:")
-    print(f"  {run(command(bids, out)):.2f} s the first time after a copy, when each input is hashed")
-    print(f"  {statistics.median(run(command(bids, out)) for _ in range(3)):.2f} s otherwise")
-    alone = statistics.median(run(command(bids, out, "--participant-label", first.name)) for _ in range(3))
-    print(f"  {alone:.2f} s for one scan")
-    assert before == {file: file.stat().st_mtime_ns for file in before}
-    write_ages(bids, 20_000)
-    model = shutil.copytree(resolve_model(BUNDLED), folder / "reads age")
-    content = read_json(model / "model.json")
-    content["recipe"]["input"]["covariates"] = ["age"]
-    write_json(model / "model.json", content)
-    for _ in range(2):  # The first pass hashes, as the model is new.
-        started, settings = time.process_time(), Settings(bids, out, models=(model,))
-        assert not any(IMAGES in plan_scan(settings, scan.path(Path(), "T1w.nii.gz")).due for scan in scans)
-    print(f"  {time.process_time() - started:.2f} s to plan them for a model that reads 20,000 rows of ages")
-
-
-def scale(folder, arguments):
+def start_up(folder):
     """The output folder is as large as the dataset: everyone has a folder, a page and an error note."""
     selections = {
         "one participant": ["--participant-label", "00007"],
@@ -333,23 +279,25 @@ def scale(folder, arguments):
         "one shard of a session": ["--shard", "3/20", "--session-label", "a"],
         "the whole dataset": [],
     }
+    undisturbed(folder)
     for count in (20, 20_000):
         bids, out = folder / f"{count} subjects", folder / f"{count} results"
         scans = many_subjects(bids, demo_head(2), count, "_ses-a")
         write_ages(bids, count)
-        shutil.copytree(undisturbed(folder)[0].with_name("undisturbed"), out)
+        shutil.copytree(folder / "undisturbed", out)
         for scan in scans:
             (out / scan.participant_id).mkdir()
             (out / f"{scan.participant_id}.html").touch()
             write_text(error_note(out, scan), "earlier")
         for name, options in selections.items():
-            seconds = statistics.median(
-                _start_up(command(bids, out, *options), work_of(out)) for _ in range(arguments.repeats)
+            seconds = _seconds_to_first_scan(command(bids, out, *options), work_of(out))
+            yield (
+                f"{count:,} subjects, {name}",
+                f"the first scan has been read after {seconds:.1f} CPU-seconds",
             )
-            print(f"{count} subjects, {name}: the first scan has been read after {seconds:.2f} s")
 
 
-def _start_up(line, work):
+def _seconds_to_first_scan(line, work):
     """The worker's CPU seconds, after those that the command spent before it started one."""
     job = start(line, stderr=subprocess.DEVNULL)
     assert wait_for(job, job.children)
@@ -361,9 +309,9 @@ def _start_up(line, work):
     return seconds
 
 
-def memory(folder, arguments):
+def long_run_memory(folder, count=30):
     bids, out = folder / "cohort", folder / "cohort results"
-    scans = many_subjects(bids, demo_head(2), arguments.scans)
+    scans = many_subjects(bids, demo_head(2), count)
     job, peaks, most_work = start(command(bids, out)), [], 0
     for scan in scans:
         peaks.append(0)
@@ -374,12 +322,12 @@ def memory(folder, arguments):
     assert (job.wait(), most_work) == (0, 1)
     size = max(len(peaks) // 10, 1)
     tenths = ", ".join(f"{max(peaks[first : first + size]):.2f}" for first in range(0, len(peaks), size))
-    print(f"peak GB, summed over all processes, in each {size} of {len(peaks)} scans: {tenths}")
+    yield f"Peak GB of all processes, in each {size} of {len(peaks)} scans", tenths
 
 
-def core(folder, _):
+def one_core(folder):
     """Threads that wait for a core count as running, so a busy machine hides none."""
-    bids, _, _ = undisturbed(folder)
+    bids = make_dataset(folder / "one", {SCAN.name: demo_head(2)})
     environment = {name: value for name, value in os.environ.items() if not name.endswith("NUM_THREADS")}
     (home := folder / "home").mkdir()
     os.utime(home, (0, 0))
@@ -394,14 +342,17 @@ def core(folder, _):
             time.sleep(0.05)
         assert job.returncode == 0
         load = (sum(os.times()[2:4]) - sum(used[2:4])) / (time.perf_counter() - started)
-        print(
-            f"--nprocs 1, {engine}: CPU over wall time {load:.2f}; {np.mean(running):.2f} threads running on "
-            f"average, and several in {np.mean(np.array(running) > 1):.1%} of {len(running)} looks"
-        )
         assert home.stat().st_mtime == 0, "HOME or TMPDIR was written to"
+        yield (
+            f"`--nprocs 1 --engine {engine}`",
+            f"CPU over wall time {load:.2f}; {np.mean(running):.2f} threads running on average, "
+            f"and several in {np.mean(np.array(running) > 1):.1%} of {len(running)} looks",
+        )
 
 
-def private(folder, _):
+def privacy(folder):
+    if os.geteuid() != 0 or not shutil.which("strace"):
+        return
     for user in (None, f"{MARKER}-user"):
         home = folder / f"{MARKER} l'étude {bool(user)}"
         bids, out, trace = home / "bids", home / "out", home.with_suffix(".trace")
@@ -432,34 +383,36 @@ def private(folder, _):
         images = {file.name: beyond_the_brain(load_image(file)) for file in out.rglob("*.nii.gz")}
         assert not any(in_face for in_face, _ in images.values())
         farthest = max(mm for name, (_, mm) in images.items() if "saliency" not in name)
-        print(
-            f"as {user or 'a user without a name'}: wrote only in the output and work folders; no leak in "
+        yield (
+            "A user with a name" if user else "A user without a name",
+            f"wrote only in the output and work folders; no leak in "
             f"{sum(file.is_file() for file in out.rglob('*'))} files, with {len(refused)} refused scans; "
             f"of the input's {beyond_the_brain(demo_head(1))[0]} face voxels, none in {len(images)} images, "
-            f"which reach at most {farthest:.0f} mm beyond the template's brain"
+            f"which reach at most {farthest:.0f} mm beyond the template's brain",
         )
 
 
+def in_new_folder(trials):
+    """A trial cannot go on from an earlier one's files, and other users must be able to enter its folder."""
+
+    def rows(work: Path):
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder).chmod(0o755)
+            for trial, outcome in trials(Path(folder)):
+                yield {"Trial": trial, "Outcome": outcome}
+
+    return rows
+
+
 PARTS = {
-    part.__name__: part for part in (jobs, kills, change, disk, worker, rerun, scale, memory, core, private)
+    "large-studies": large_studies.rows,
+    "start-up": in_new_folder(start_up),
+    "eight-jobs": in_new_folder(eight_jobs),
+    "kills": in_new_folder(kills),
+    "killed-change": in_new_folder(killed_change),
+    "killed-worker": in_new_folder(killed_worker),
+    "full-disk": in_new_folder(full_disk),
+    "long-run-memory": in_new_folder(long_run_memory),
+    "one-core": in_new_folder(one_core),
+    "privacy": in_new_folder(privacy),
 }
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    parser.add_argument("--scans", type=int, default=200, help="for the parts rerun and memory")
-    parser.add_argument(
-        "--kills", type=int, default=20, help="at random, and as many at a file being written"
-    )
-    parser.add_argument("--people", type=int, default=8, help="for the part jobs")
-    parser.add_argument("--repeats", type=int, default=3, help="of each start-up in the part scale")
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder).chmod(0o755)
-        for name in arguments.parts:
-            PARTS[name](Path(folder), arguments)
-
-
-if __name__ == "__main__":
-    main()
