@@ -173,10 +173,10 @@ def _is_withheld(unit: Unit, stage: str, qc_table: Path) -> bool:
 
 
 def is_whole(path: Path) -> bool:
-    """Whether a file is as long as its header says. Only its two ends are read, to keep a rerun quick."""
+    """Whether a file is as long as its header says. Of a large one, only the two ends are read."""
     try:
         return _is_whole(path)
-    except (OSError, ValueError, csv.Error, struct.error, zlib.error):
+    except (OSError, ValueError, struct.error, zlib.error):
         return False
 
 
@@ -196,4 +196,6 @@ def _is_whole(path: Path) -> bool:
         return bool(read_json(path))
     if path.suffix == ".html":
         return b"</html>" in end
-    return path.suffix != ".tsv" or (end.endswith(b"\n") and bool(read_tsv(path)))
+    if path.suffix == ".tsv":
+        return end.endswith(b"\n") and len(path.read_text(encoding="utf-8").strip().splitlines()) > 1
+    return True

@@ -107,13 +107,13 @@ class Runner:
         note, has_current_images = error_note(out_dir, scan), False
         try:
             job = plan_scan(self.settings, source)
-            new_images, stored = (job.due or {}).get(IMAGES), read_provenance(out_dir, scan)
-            has_current_images = new_images is None or (
-                stored is not None and stored.fingerprint == new_images.fingerprint
-            )
+            new_images = (job.due or {}).get(IMAGES)
             if new_images is None:
+                has_current_images = True
                 note.unlink(missing_ok=True)
             else:  # The note goes when they are published.
+                stored = read_provenance(out_dir, scan)
+                has_current_images = stored is not None and stored.fingerprint == new_images.fingerprint
                 remember_own_mask(out_dir, scan)
                 if scan.path(out_dir, QC).exists() and not has_current_images:
                     self.progress.say(f"{scan.name} is processed again: {_CHANGED}.")

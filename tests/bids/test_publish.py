@@ -71,6 +71,14 @@ def test_a_truncated_json_file_is_not_whole(tmp_path):
     assert is_whole(file) and not is_whole(write_text(file, file.read_text()[:-2]))
 
 
+@pytest.mark.parametrize("damaged", [b"name\tml\n", b"name\tml\n\n", b"name\tml\ngm\t6", b"name\n\xff\n"])
+def test_a_table_without_a_whole_readable_row_is_not_whole(tmp_path, damaged):
+    file = write_tsv(tmp_path / names.NORMS, [{"name": "gm", "ml": 600}])
+    assert is_whole(file)
+    file.write_bytes(damaged)
+    assert not is_whole(file)
+
+
 def predict(out, scan, digest, p):
     row = {"model": "m", "status": "ok", "predicted": "AD", "p_AD": p, "model_digest": digest * 16}
     publish_predictions(out, scan.path(Path(), "T1w.nii"), [row], {"m": {"Threshold": p}}, MADE)

@@ -236,6 +236,12 @@ def test_one_participant_lists_no_folder_that_grows_with_the_dataset(settings, t
     assert not [line for line in seen if "sub-02" in line]
 
 
+def test_a_rerun_reads_each_result_once(settings, tmp_path):
+    participant.run_participants(settings)
+    table = SCAN.path(settings.out_dir, names.REGION_VOLUMES)
+    assert events(settings, tmp_path).count(f"open {table}") == 1
+
+
 def test_the_first_scan_starts_before_the_dataset_is_listed(settings, tmp_path):
     def hook(event, arguments):
         if event == "os.scandir" and arguments[0] == settings.bids_dir / "sub-02":
