@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from adflow.bids.names import DESCRIPTION
 from adflow.bids.stored import older
@@ -26,6 +26,14 @@ class Description:
     revision: int | None
     """The method revision of all images in the folder, if they are known to have one."""
     doi: str | None
+
+
+class Origin(NamedTuple):
+    """What is behind an output folder."""
+
+    engine: str
+    dataset: str
+    """The name of the raw dataset."""
 
 
 def read_description(root: Path) -> Description | None:
@@ -64,8 +72,7 @@ def source_dataset(bids_dir: Path) -> dict[str, str]:
     return {"URL": "bids:raw:"} | ({"DOI": f"doi:{doi}"} if doi else {})
 
 
-def output_origin(out_dir: Path) -> tuple[str, str]:
-    """The engine and the name of the raw dataset behind an output folder."""
+def output_origin(out_dir: Path) -> Origin:
     description = read_description(out_dir)
     if description is None or description.engine is None:
         raise DatasetError(f"'{out_dir}' is not a folder that adflow made.")
@@ -74,7 +81,7 @@ def output_origin(out_dir: Path) -> tuple[str, str]:
             f"'{out_dir}' has format version {description.format_version}; "
             f"this adflow reads {FORMAT_VERSION}."
         )
-    return description.engine, description.source or ""
+    return Origin(description.engine, description.source or "")
 
 
 def _entries(content: dict[str, Any], key: str) -> list[dict[str, Any]]:

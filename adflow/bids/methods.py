@@ -32,13 +32,13 @@ def passages(folders: Sequence[Path], scans: Collection[Scan]) -> dict[Passage, 
     ``folders`` are the output folder, and the private one if its results are to be described too.
     """
     found: dict[Passage, set[Scan]] = defaultdict(set)
-    unrecorded = cache(lambda version: older.methods(folders[0], version, output_origin(folders[0])[0]))
+    unrecorded = cache(lambda version: older.methods(folders[0], version, output_origin(folders[0]).engine))
     for folder, scan, stage in itertools.product(set(folders), scans, stage_tables()):
-        made = read_provenance(folder, scan, stage) or read_provenance(folder, scan.person, stage)
-        recorded = made.methods if made else ()
-        if made and not recorded and stage == IMAGES:
-            recorded = unrecorded(made.version)
-        elif made and not recorded and stage == CLASSIFICATION:
+        provenance = read_provenance(folder, scan, stage) or read_provenance(folder, scan.person, stage)
+        recorded = provenance.methods if provenance else ()
+        if provenance and not recorded and stage == IMAGES:
+            recorded = unrecorded(provenance.version)
+        elif provenance and not recorded and stage == CLASSIFICATION:
             recorded = model_paragraphs(described_models(folder, scan))
         if recorded:
             found[stage, tuple(recorded)].add(scan)

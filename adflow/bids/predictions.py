@@ -27,19 +27,19 @@ Row = dict[str, str]
 
 
 def publish_predictions(
-    folder: Path, source: Path, rows: list[dict[str, Any]], about: dict[str, Any], provenance: Provenance
+    folder: Path, source: Path, rows: list[dict[str, Any]], metadata: dict[str, Any], provenance: Provenance
 ) -> Path:
-    """Write a row for each model, and in the sidecar what ``about`` says of it under its name.
+    """Write a row for each model, and in the sidecar what ``metadata`` says of it under its name.
 
     Rows of other models stay. One that has the name of a new model gets its digest added to that name,
     unless it is of other images.
     """
     scan, rows = scan_of(source), list(rows)
     images = {MADE_FROM: provenance.made_from} if provenance.made_from else {}
-    about = {name: facts | images for name, facts in about.items()}
+    metadata = {name: facts | images for name, facts in metadata.items()}
     table, earlier = scan.path(folder, names.PREDICTIONS), described_models(folder, scan)
-    new_names, new_digests = set(about), {row[DIGEST] for row in rows}
-    new_digests |= {older.model_digest(facts) for facts in about.values()}
+    new_names, new_digests = set(metadata), {row[DIGEST] for row in rows}
+    new_digests |= {older.model_digest(facts) for facts in metadata.values()}
     for stored in read_tsv(table) if table.exists() else ():
         row, facts = identified(folder, scan, stored), earlier.get(stored["model"], {})
         is_namesake = row["model"] in new_names
@@ -47,12 +47,14 @@ def publish_predictions(
             continue
         name = _with_digest(row) if is_namesake else stored["model"]
         rows.append(row | {"model": name})
-        about[name] = earlier.get(name, facts)
+        metadata[name] = earlier.get(name, facts)
     file = scan.path(folder, names.sidecar(names.PREDICTIONS))
-    write_json(file, {"Models": earlier | about})  # Without its provenance, the stage counts as unfinished.
+    write_json(
+        file, {"Models": earlier | metadata}
+    )  # Without its provenance, the stage counts as unfinished.
     write_tsv(table, rows)
-    provenance = replace(provenance, methods=model_paragraphs(about))
-    content = sidecar(names.PREDICTIONS, [source], provenance) | {"Models": about}
+    provenance = replace(provenance, methods=model_paragraphs(metadata))
+    content = sidecar(names.PREDICTIONS, [source], provenance) | {"Models": metadata}
     write_json(file, content | describe_columns(table))
     return table
 
@@ -66,11 +68,11 @@ def rewrite_predictions(folder: Path, scan: Scan, rows: Sequence[Row]) -> None:
         retract(folder, scan, CLASSIFICATION)
         return
     described = described_models(folder, scan)
-    about = {row["model"]: described.get(row["model"], {}) for row in rows}
+    metadata = {row["model"]: described.get(row["model"], {}) for row in rows}
     write_tsv(table, rows)
     with suppress(OSError, ValueError, TypeError):  # Without a readable sidecar, the stage is due anyway.
         content = read_json(file := table.with_suffix(".json"))
-        write_json(file, content | {"Methods": model_paragraphs(about), "Models": about})
+        write_json(file, content | {"Methods": model_paragraphs(metadata), "Models": metadata})
 
 
 def without_numbers(row: Row, status: str) -> Row:
@@ -84,16 +86,16 @@ def saliency_files(folder: Path, scan: Scan, rows: Sequence[Row]) -> list[Path]:
     pattern = f"{glob.escape(scan.name)}_space-*_saliency.json"
     for file in sorted((folder / scan.folder).glob(pattern)) if rows else ():
         with suppress(OSError, ValueError, LookupError, TypeError):
-            about = read_json(file)
-            if any(_made_map(row, about) for row in rows):
+            metadata = read_json(file)
+            if any(_made_map(row, metadata) for row in rows):
                 found += [file.with_suffix(".nii.gz"), file]
     return found
 
 
-def _made_map(row: Row, about: Mapping[str, Any]) -> bool:
-    if "ModelDigest" in about and row.get(DIGEST, MISSING) != MISSING:
-        return about["ModelDigest"] == row[DIGEST]
-    return about["Model"] == row["model"]
+def _made_map(row: Row, metadata: Mapping[str, Any]) -> bool:
+    if "ModelDigest" in metadata and row.get(DIGEST, MISSING) != MISSING:
+        return metadata["ModelDigest"] == row[DIGEST]
+    return metadata["Model"] == row["model"]
 
 
 def replace_saliency(
@@ -110,8 +112,8 @@ def replace_saliency(
     for file, suffix in zip(maps, suffixes, strict=False):
         with atomic(scan.path(folder, suffix)) as partial:
             shutil.copyfile(file, partial)
-        about = read_json(file.with_name(names.sidecar(file.name)))
-        write_json(scan.path(folder, names.sidecar(suffix)), about | {"Sources": sources})
+        metadata = read_json(file.with_name(names.sidecar(file.name)))
+        write_json(scan.path(folder, names.sidecar(suffix)), metadata | {"Sources": sources})
 
 
 def described_models(out_dir: Path, scan: Scan) -> dict[str, Any]:
@@ -125,10 +127,10 @@ def described_models(out_dir: Path, scan: Scan) -> dict[str, Any]:
 def model_paragraphs(described: Mapping[str, Any]) -> list[str]:
     """The methods text of each model in :func:`described_models`."""
     return [
-        about.get("Methods")
-        or f"Scans were classified by the model *{name}* (trained on {about.get('TrainedOn')})."
-        for name, about in described.items()
-        if "Methods" in about or "TrainedOn" in about
+        metadata.get("Methods")
+        or f"Scans were classified by the model *{name}* (trained on {metadata.get('TrainedOn')})."
+        for name, metadata in described.items()
+        if "Methods" in metadata or "TrainedOn" in metadata
     ]
 
 

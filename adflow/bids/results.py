@@ -181,14 +181,15 @@ def with_private(result: Result, private: Path) -> Result:
     return replace(result, predictions=[*rows, *result.predictions], private=private)
 
 
-def method_cells(made: Provenance | None) -> dict[str, Any]:
+def method_cells(images: Provenance | None) -> dict[str, Any]:
     """The cells that say, in a table of several scans, what made one scan's images."""
-    return dict(zip(METHOD_COLUMNS, (made.version, made.revision) if made else (None, None), strict=True))
+    cells = (images.version, images.revision) if images else (None, None)
+    return dict(zip(METHOD_COLUMNS, cells, strict=True))
 
 
-def mixed_methods(made: Iterable[Provenance | None]) -> str | None:
+def mixed_methods(images: Iterable[Provenance | None]) -> str | None:
     """If these images are of different method revisions, why they cannot be pooled."""
-    counts = Counter((item.revision, item.version) for item in made if item)
+    counts = Counter((item.revision, item.version) for item in images if item)
     if len({revision for revision, _ in counts}) < 2:
         return None
     kinds = (f"{n} by adflow {version} (revision {r})" for (r, version), n in sorted(counts.items()))

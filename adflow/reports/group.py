@@ -61,7 +61,7 @@ def write_group_page(folder: Path, out_dir: Path, group: Group) -> Path:
     def link(name: str) -> str:
         return quote(name if (folder / name).exists() else (way_out / name).as_posix())
 
-    results, outliers, (_, dataset) = group.results, group.outliers, output_origin(out_dir)
+    results, outliers = group.results, group.outliers
     verdicts, models = Counter(r.verdict for r in results), _models(out_dir, results)
     methods, references = methods_html(
         [out_dir, folder], [r.scan for r in results if r.processed], count_scans(results)
@@ -70,7 +70,7 @@ def write_group_page(folder: Path, out_dir: Path, group: Group) -> Path:
         folder / PAGE,
         "group.html",
         link=link,
-        dataset=dataset,
+        dataset=output_origin(out_dir).dataset,
         group=group,
         verdicts={verdict: verdicts[verdict] for verdict in VERDICTS},
         outliers=outliers,

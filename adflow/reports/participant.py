@@ -60,12 +60,12 @@ def write_participant_page(
     ``leftovers`` are scans whose input is gone. They are only named. ``page`` may lie in the private folder.
     """
     scans = [result.scan for result in results if result.processed]
-    engine, _ = output_origin(out_dir)
+    space = ENGINES[output_origin(out_dir).engine].space
     usable = [result for result in results if result.usable]
     mixed = mixed_methods(result.made for result in usable)
     methods, references = methods_html([out_dir, page.parent], scans)
     remove_old_strips(out_dir, page.stem, results)
-    sections = [_section(out_dir, bids_dir, result, ENGINES[engine].space) for result in results]
+    sections = [_section(out_dir, bids_dir, result, space) for result in results]
     best_last = _best_last(sections)
     opening = read_opening(out_dir, [section.result for section in best_last])
     return write_page(
@@ -79,7 +79,7 @@ def write_participant_page(
         main=_main(best_last, opening),
         disagreements=_disagreements(sections),
         comparable=can_compare(usable),
-        course=read_course(out_dir, Person(page.stem), results, ENGINES[engine].space),
+        course=read_course(out_dir, Person(page.stem), results, space),
         mixed=mixed,
         advice=advice,
         leftovers=leftovers,
@@ -128,9 +128,9 @@ def _differences(runs: Sequence[Section]) -> Iterator[str]:
     for item in (item for run in runs for item in run.predictions):
         if item.predicted and not item.is_estimate:
             classes[item.model].add(item.predicted)
-    for model, said in classes.items():
-        if len(said) > 1:
-            yield f"the model {model} says {' and '.join(sorted(said))}"
+    for model, predicted in classes.items():
+        if len(predicted) > 1:
+            yield f"the model {model} says {' and '.join(sorted(predicted))}"
 
 
 def _section(out_dir: Path, bids_dir: Path, result: Result, space: str) -> Section:

@@ -48,9 +48,9 @@ def write_review_page(
         }
         for result, picture in zip(shown, pictures, strict=True)
     ]
-    made = {result.scan: result.made for result in shown}
+    provenances = {result.scan: result.made for result in shown}
     stored = {
-        scan.name: [_stored_row(rating, made.get(scan)) for rating in ratings]
+        scan.name: [_stored_row(rating, provenances.get(scan)) for rating in ratings]
         for scan, ratings in read_ratings(out_dir).items()
     }
     files = [file.name for file in rating_files(out_dir)]
@@ -58,10 +58,13 @@ def write_review_page(
     return write_page(out_dir / PAGE, "review.html", dataset=dataset, content=content)
 
 
-def _stored_row(rating: Rating, made: Provenance | None) -> dict[str, Any]:
+def _stored_row(rating: Rating, provenance: Provenance | None) -> dict[str, Any]:
     """With the time as JavaScript writes it, so that the page can compare times as text."""
     time = rating.time.isoformat(timespec="milliseconds").replace("+00:00", "Z")
-    return vars(rating) | {"time": "" if rating.time == NO_TIME else time, "lapsed": rating.has_lapsed(made)}
+    return vars(rating) | {
+        "time": "" if rating.time == NO_TIME else time,
+        "lapsed": rating.has_lapsed(provenance),
+    }
 
 
 def _picture_link(out_dir: Path, bids_dir: Path, result: Result, space: str) -> str | None:

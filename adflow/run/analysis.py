@@ -51,7 +51,7 @@ def plan_analysis(question: Question, study: Study, change: GroupChange, space: 
     """Choose the people and build the design. This writes nothing."""
     model, data = question.model, gather_data(study, change, question, space)
     method = next(result.method for result in study.results if result.usable)
-    origin = {"Dataset": output_origin(study.out_dir)[1], "Space": space, **method}
+    origin = {"Dataset": output_origin(study.out_dir).dataset, "Space": space, **method}
     origin |= describe_sources(study, change, question.columns, model.of_change)
     visits, advice = {(row.scan.participant_id, row.scan.session_id) for row in study.rows}, []
     if not model.of_change and len(visits) > len({person for person, _ in visits}):

@@ -58,7 +58,7 @@ def run_group(settings: Settings) -> list[Result]:
         return results
     for line in _without_results(results):  # Printed first, as they may be why an analysis fails.
         print(line)
-    change, space = gather_change(study, _pooled(results)), ENGINES[output_origin(out_dir)[0]].space
+    change, space = gather_change(study, _pooled(results)), ENGINES[output_origin(out_dir).engine].space
     plan = analysis.plan_analysis(question, study, change, space) if question else None
     with lock(out_dir, "group", lambda _: remove_partials(out_dir, lambda name: name.startswith("group"))):
         findings = analysis.run_analysis(settings, plan) if plan else []  # First, as it may still fail.
@@ -84,7 +84,7 @@ def _open_study(settings: Settings, found: Found) -> Study:
     """With a row for each selected raw scan. A dry run can check the options before there are results."""
     out_dir = settings.out_dir
     if (out_dir / DESCRIPTION).exists():
-        check_output_folder(out_dir, settings.bids_dir, output_origin(out_dir)[0])
+        check_output_folder(out_dir, settings.bids_dir, output_origin(out_dir).engine)
         group_tables.check_replaceable(out_dir)
     elif not settings.dry_run:
         raise DatasetError(f"OUT_DIR '{out_dir}' holds no results. Run the participant level first.")
@@ -117,7 +117,7 @@ def _write_shared_files(
     scores.write_tables(out_dir)
     write_change_tables(out_dir, change)
     means = write_mean_maps(out_dir, scans, space, settings.nprocs)
-    dataset = output_origin(out_dir)[1]
+    dataset = output_origin(out_dir).dataset
     review = write_review_page(out_dir, settings.bids_dir, dataset, results, outliers, space, settings.nprocs)
     scanners, keep_flagged = {row.scan: row.scanner for row in study.rows}, settings.analysis.keep_flagged
     notices = [*notices, *scores.notices()]
@@ -158,7 +158,7 @@ def _write_pages(
 
 def _check_analyses(folder: Path, study: Study, change: GroupChange) -> dict[AnalysisFiles, bool]:
     """This dataset's analyses in a folder, each with whether it is up to date."""
-    dataset = output_origin(study.out_dir)[1]
+    dataset = output_origin(study.out_dir).dataset
     described = {files: files.describe() for files in AnalysisFiles.finished_in(folder)}
     return {
         files: is_up_to_date(description, study, change)

@@ -127,7 +127,9 @@ def _write(
 ) -> None:
     """In the order of the scans' names, with the scanner and the method after each row's own cells."""
     rows = sorted(rows, key=lambda pair: pair[0].scan)
-    own = dict.fromkeys([*SCAN_COLUMNS, *first_columns, *(column for _, cells in rows for column in cells)])
+    columns = dict.fromkeys(
+        [*SCAN_COLUMNS, *first_columns, *(column for _, cells in rows for column in cells)]
+    )
     whole = ({**row.scan.columns, **cells, **row.scanner, **row.result.method} for row, cells in rows)
-    table = write_tsv(folder / f"group_{name}.tsv", whole, [*own, *SCANNER_COLUMNS, *METHOD_COLUMNS])
+    table = write_tsv(folder / f"group_{name}.tsv", whole, [*columns, *SCANNER_COLUMNS, *METHOD_COLUMNS])
     write_sidecar(table, meanings)

@@ -103,9 +103,10 @@ def other_method(settings: Settings) -> tuple[Scan, Provenance] | None:
 def note_revision(settings: Settings) -> str | None:
     """After a run, record that all images have this method revision. If some do not, returns a notice."""
     if other := other_method(settings):
+        scan, stored = other
         return (
-            f"OUT_DIR holds results of another method, such as {other[0].name}'s by adflow "
-            f"{other[1].version}. They were left as they are. --upgrade redoes those that are older."
+            f"OUT_DIR holds results of another method, such as {scan.name}'s by adflow "
+            f"{stored.version}. They were left as they are. --upgrade redoes those that are older."
         )
     if (description := read_description(settings.out_dir)) and description.revision != IMAGES_REVISION:
         mark_revision(settings.out_dir, IMAGES_REVISION)

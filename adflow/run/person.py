@@ -29,6 +29,14 @@ _HEAD_BYTES = 1024
 
 
 @dataclass(frozen=True)
+class _Shown:
+    results: list[Result]
+    """Earliest first."""
+    advice: str
+    """Empty unless the order or the times of usable scans are unknown."""
+
+
+@dataclass(frozen=True)
 class Report:
     """A page in the output folder, and a fuller one in the private folder if results lie there."""
 
@@ -47,9 +55,10 @@ class Report:
         """The result of each of the participant's raw files that this run or an earlier one has tried."""
         out_dir, bids_dir = self.settings.out_dir, self.settings.bids_dir
         files = [*self.found.files, *self.found.passed_over]
-        own = sorted((file for file in files if scan_of(file).folder == file.parent), key=scan_of)
+        well_placed = sorted((file for file in files if scan_of(file).folder == file.parent), key=scan_of)
         results = {
-            file: self.known.get(file) or read_result(out_dir, scan_of(file), bids_dir) for file in own
+            file: self.known.get(file) or read_result(out_dir, scan_of(file), bids_dir)
+            for file in well_placed
         }
         return {file: result for file, result in results.items() if result.verdict != NOT_RUN}
 
@@ -71,7 +80,7 @@ class Report:
         report = replace(self, known={})  # Another job may have changed a result.
         for page, results in report._pages().items():
             # Taken first: if another job changes a result meanwhile, the page counts as out of date.
-            fingerprint, advice = report.fingerprint(results), report._shown[1]
+            fingerprint, advice = report.fingerprint(results), report._shown.advice
             write_participant_page(page, out_dir, bids_dir, results, report.leftovers(), fingerprint, advice)
 
     def tidy(self, token: str = "") -> None:
@@ -82,26 +91,25 @@ class Report:
 
     def fingerprint(self, results: Sequence[Result] = ()) -> str:
         """A digest of the small files that change with a page's results: by default, the shared page's."""
-        out_dir, results = self.settings.out_dir, results or self._shown[0]
+        out_dir, results = self.settings.out_dir, results or self._shown.results
         places: list[tuple[Unit, Path]] = [(r.scan, folder) for r in results for folder in r.folders(out_dir)]
         places.append((Person(self.found.participant), out_dir))
         suffixes = [suffix for table in stage_tables().values() for suffix in (table, names.sidecar(table))]
         files = [unit.path(folder, suffix) for unit, folder in places for suffix in suffixes]
         contents = [(file.name, file.read_bytes()) for file in files if file.exists()]
         verdicts = [(r.scan.name, r.verdict, r.reasons, r.rating_notice) for r in results]
-        return digest((__version__, contents, verdicts, self._shown[1], self.leftovers()))
+        return digest((__version__, contents, verdicts, self._shown.advice, self.leftovers()))
 
     def _pages(self) -> dict[Path, list[Result]]:
         """The results that each page shows."""
-        private, shared = self.settings.private, self._shown[0]
+        private, shared = self.settings.private, self._shown.results
         whole = [with_private(result, private) for result in shared]
         is_wanted = any(result.private for result in whole) or os.access(private / self.path.name, os.F_OK)
         has_private_page = is_wanted and os.access(private, os.W_OK)
         return {self.path: shared} | ({private / self.path.name: whole} if has_private_page else {})
 
     @cached_property
-    def _shown(self) -> tuple[list[Result], str]:
-        """The results, earliest first, and advice if the order or the times of usable scans are unknown."""
+    def _shown(self) -> _Shown:
         results, advice = list(self.results.values()), ""
         if len({result.scan.session_id for result in results}) > 1:
             try:
@@ -109,7 +117,7 @@ class Report:
             except DatasetError:  # It may quote a cell, and the command has printed it.
                 advice = TABLE_FAULT
         refused = (Result(Scan(name), ERROR, cause) for name, cause in sorted(self.found.refused.items()))
-        return [*results, *refused], advice
+        return _Shown([*results, *refused], advice)
 
     def _sort(self, results: list[Result]) -> str:
         """Put the earliest first, and return the advice. Without the labels, the stored order holds."""

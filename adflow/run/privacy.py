@@ -62,7 +62,7 @@ class Mover:
     """Moves an earlier release's z-scores and predictions to the private folder, if they belong there."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings, self._dataset = settings, output_origin(settings.out_dir)[1]
+        self._settings, self._dataset = settings, output_origin(settings.out_dir).dataset
         self._obstacle = why_unusable(settings.out_dir, settings.private_dir)
         self._found: list[Exposed] = []
 

@@ -50,7 +50,7 @@ def read_courses(study: Study, usable: Iterable[Result]) -> dict[Person, Course 
     for result in usable:
         if not result.images_withheld:
             people[result.scan.person].append(result)
-    return {person: _course(study, person, own) for person, own in people.items() if can_compare(own)}
+    return {person: _course(study, person, scans) for person, scans in people.items() if can_compare(scans)}
 
 
 def _course(study: Study, person: Person, results: Sequence[Result]) -> Course | None:

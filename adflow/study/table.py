@@ -146,8 +146,8 @@ class Study:
     @cached_property
     def measures(self) -> dict[str, Measure]:
         """adflow's own, then those of the user's atlases."""
-        own = by_name(atlas_measures(self.results))
-        return MEASURES | {name: measure for name, measure in own.items() if name not in MEASURES}
+        of_atlases = by_name(atlas_measures(self.results))
+        return MEASURES | {name: measure for name, measure in of_atlases.items() if name not in MEASURES}
 
     def sound_labels(self) -> Labels:
         """For work that cannot do without the tables."""

@@ -68,8 +68,8 @@ class Basis:
         described = ChainMap(*(described_models(folder, self.scan) for folder in folders if rows))
 
         def holds(row: Row) -> bool:
-            about = described.get(row.get("model", ""), {})
-            return self._holds(about.get(MADE_FROM, ""), about.get(TOLD) or self._person_of_norms)
+            metadata = described.get(row.get("model", ""), {})
+            return self._holds(metadata.get(MADE_FROM, ""), metadata.get(TOLD) or self._person_of_norms)
 
         return [row if holds(row) else without_numbers(row, OUTDATED) for row in rows]
 

@@ -72,10 +72,10 @@ def _given_mask(masks_dir: Path | None, scan: Scan) -> EditedMask | None:
 
 def remember_own_mask(out_dir: Path, scan: Scan) -> None:
     """Before adflow replaces a mask of its own, note it, so that a copy of it is not taken for an edit."""
-    if (own := _own_mask(read_provenance(out_dir, scan))) and own not in _earlier_masks(out_dir, scan):
+    if (digest := _own_mask(read_provenance(out_dir, scan))) and digest not in _earlier_masks(out_dir, scan):
         _list_file(out_dir, scan).parent.mkdir(parents=True, exist_ok=True)
         with _list_file(out_dir, scan).open("a", encoding="ascii") as file:
-            print(own, file=file)
+            print(digest, file=file)
 
 
 def _own_mask(stored: Provenance | None) -> str | None:

@@ -94,10 +94,10 @@ class Exposed:
         scores = readable_rows(scan.path(out_dir, names.NORMS)) if stored and not stored.made_from else []
         norms = [row["norms"] for row in scores[:1] if row["norms"] != older.SHIPPED_NORMS]
         described, models = described_models(out_dir, scan), []
-        if any(MADE_FROM not in about for about in described.values()):
+        if any(MADE_FROM not in metadata for metadata in described.values()):
             for row in readable_rows(scan.path(out_dir, names.PREDICTIONS)):
-                about = described.get(row["model"], {})
-                if MADE_FROM not in about and older.is_own_prediction(row, about, dataset, is_adni):
+                metadata = described.get(row["model"], {})
+                if MADE_FROM not in metadata and older.is_own_prediction(row, metadata, dataset, is_adni):
                     models.append(row["model"])
         return cls(out_dir, scan, norms, models) if norms or models else None
 
@@ -113,14 +113,14 @@ class Exposed:
             retract(out_dir, scan, NORMS)
         if self.models:
             rows = readable_rows(scan.path(out_dir, names.PREDICTIONS))
-            own = [row for row in rows if row["model"] in self.models]
-            for file in saliency_files(out_dir, scan, own):
+            private_rows = [row for row in rows if row["model"] in self.models]
+            for file in saliency_files(out_dir, scan, private_rows):
                 _move(file, private / file.relative_to(out_dir))
             if not scan.path(private, names.PREDICTIONS).exists():
                 sidecar = names.sidecar(names.PREDICTIONS)
                 _copy(scan.path(out_dir, sidecar), scan.path(private, sidecar))
-                rewrite_predictions(private, scan, own)
-            rewrite_predictions(out_dir, scan, [row for row in rows if row not in own])
+                rewrite_predictions(private, scan, private_rows)
+            rewrite_predictions(out_dir, scan, [row for row in rows if row not in private_rows])
 
 
 def move_logs(out_dir: Path, private: Path, models: Collection[str]) -> None:

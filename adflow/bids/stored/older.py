@@ -47,9 +47,9 @@ def fingerprint_parts(scanners: Sequence[Mapping[str, Any]], engine: str | None)
     return ((fields, engine, choice) for choice in _SKULL_STRIP for fields in scanners)
 
 
-def model_digest(about: Mapping[str, Any]) -> str:
+def model_digest(metadata: Mapping[str, Any]) -> str:
     """Up to 0.2.0 a prediction had no digest, so only its sidecar's description tells a model apart."""
-    return digest([about.get(key) for key in _MODEL_FIELDS])[:16]
+    return digest([metadata.get(key) for key in _MODEL_FIELDS])[:16]
 
 
 def methods(out_dir: Path, version: str, engine: str) -> list[str]:
@@ -78,11 +78,13 @@ def has_same_images(rated_as: Sequence[str]) -> bool:
     return not rated_as
 
 
-def is_own_prediction(row: Mapping[str, str], about: Mapping[str, Any], dataset: str, is_adni: bool) -> bool:
+def is_own_prediction(
+    row: Mapping[str, str], metadata: Mapping[str, Any], dataset: str, is_adni: bool
+) -> bool:
     """Whether a row that 0.3.0 wrote into the output folder may be of a model trained on these people.
 
     An ADNI participant is known to a model under any dataset's name.
     """
-    if about.get("TrainedOn") == dataset or row.get("in_training") == "yes":
+    if metadata.get("TrainedOn") == dataset or row.get("in_training") == "yes":
         return True
     return is_adni and not row["model"].startswith(SHIPPED_MODEL)
