@@ -6,9 +6,10 @@ from typing import Any
 import pandas as pd
 from scipy.stats import contingency
 
+from adflow.bids.methods import listed
 from adflow.bids.names import SCAN_COLUMNS
 from adflow.bids.tsv import MISSING
-from adflow.cohort.columns import column_key, is_code
+from adflow.cohort.columns import changes_between_visits, column_key, gives_a_time, is_code, is_site
 from adflow.cohort.tables import Row
 from adflow.cohort.values import parse_number
 
@@ -39,10 +40,20 @@ def confounds(people: Sequence[Row], classes: Sequence[str], label_column: str) 
 
 
 def confound_warning(rows: Sequence[Mapping[str, Any]], predicted: str = "the class") -> str:
-    names = ", ".join(f"{row['column']} (Cramér's V {row['cramers_v']:.2f})" for row in rows)
-    return (
-        f"These columns predict {predicted}: {names}. That is expected of clinical scores. A network can "
-        "learn a site, a scanner or age instead of the disease. To prevent that, use --select or, for "
-        "classes, --match-years. To check for it, hold out whole sites with --set split.group_by=site, or "
-        "evaluate with --by."
-    )
+    """What the rows of :func:`confounds` mean, with the advice that suits their columns."""
+    columns = [row["column"] for row in rows]
+    strengths = ", ".join(f"{row['column']} (Cramér's V {row['cramers_v']:.2f})" for row in rows)
+    sentences = [f"These columns predict {predicted}: {strengths}."]
+    scores = [name for name in columns if changes_between_visits(name) and not gives_a_time(name)]
+    if scores:
+        sentences.append(f"That is expected of {listed(scores)}.")
+    if others := [name for name in columns if name not in scores]:
+        sentences.append(
+            f"A network may learn {listed(others, 'or')} in place of {predicted}. "
+            "To check, evaluate with --by. To prevent it, narrow the cohort with --select."
+        )
+    if {"age", "sex"} & {*columns}:
+        sentences.append("--match-years matches classes on age and sex.")
+    if site := next(filter(is_site, columns), None):
+        sentences.append(f"--set split.group_by={site} holds out each {site} whole.")
+    return " ".join(sentences)

@@ -2,16 +2,15 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from adflow.bids.tsv import MISSING, read_tsv, write_tsv
 from adflow.errors import DatasetError
 from adflow.evaluation.estimates import difference_rows
-from adflow.evaluation.metrics import ALL, MEASURES, auc_of
+from adflow.evaluation.metrics import ALL, MEASURES, Rows, auc_of
 from adflow.evaluation.results import Results, Tables
 from adflow.evaluation.scoring import TEST
 from adflow.models.folder import MODEL
@@ -19,8 +18,6 @@ from adflow.stats.characteristics import characteristic_rows
 from adflow.stats.inference import delong_test, t_test
 
 _DESCRIPTIVE = "descriptive: trials share people, so p is too small"
-
-Rows = Iterator[dict[str, Any]]
 
 
 def compare(first_dir: Path, second_dir: Path) -> Tables:

@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from adflow.bids.tsv import MISSING
 from adflow.cohort.values import parse_number
 from adflow.evaluation.metrics import ALL, Rows
 from adflow.evaluation.scoring import TEST
@@ -17,7 +18,7 @@ def error_rows(predictions: pd.DataFrame) -> Rows:
 
 def group_error_rows(test: pd.DataFrame, column: str, values: dict[str, str | None]) -> Rows:
     """The same within each value of a column. ``values`` holds each scan's."""
-    groups = test["scan"].map(values).fillna("n/a")
+    groups = test["scan"].map(values).fillna(MISSING)
     for (trial, method, value), frame in test.groupby(["trial", "method", groups], sort=False):
         yield {"trial": trial, "method": method, "column": column, "value": value} | _errors(frame)
 
@@ -26,10 +27,10 @@ def difference_rows(first: pd.DataFrame, second: pd.DataFrame) -> Rows:
     """In each trial, by how much the first method's mean error exceeds the second's on the same scans."""
     both = first.merge(second, on=["trial", "scan", "person"], suffixes=("", "_other"))
     for trial, frame in both.groupby("trial", sort=False):
-        own, other = (abs(frame[c].astype(float) - truth_of(frame)) for c in ("predicted", "predicted_other"))
+        one, other = (abs(frame[c].astype(float) - truth_of(frame)) for c in ("predicted", "predicted_other"))
         row = {"trial": trial, "shared_people": frame["person"].nunique()}
-        difference = interval_columns({"difference": mean_interval(own - other, frame["person"])})
-        yield row | {"mae": own.mean(), "other_mae": other.mean()} | difference
+        difference = interval_columns({"difference": mean_interval(one - other, frame["person"])})
+        yield row | {"mae": one.mean(), "other_mae": other.mean()} | difference
 
 
 def truth_of(frame: pd.DataFrame) -> pd.Series:

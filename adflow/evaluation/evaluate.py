@@ -1,7 +1,6 @@
 """Evaluating models on a dataset."""
 
 import csv
-import itertools
 import logging
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -20,7 +19,7 @@ from adflow.evaluation.compare import delong_rows
 from adflow.evaluation.headline import headline_rows
 from adflow.evaluation.regions import mean_maps, region_rows
 from adflow.evaluation.results import Results, Tables, check_output_folder
-from adflow.evaluation.scoring import TEST, Scores, score_trial
+from adflow.evaluation.scoring import TEST, Predictions, score_trial
 from adflow.imaging.image import Image
 from adflow.models.folder import (
     HISTORY,
@@ -80,17 +79,20 @@ def evaluate(derivatives: Path, out_dir: Path, models: Sequence[str], options: O
     described, maps, images, tests = {}, [], {}, {}
     for trials, info, cohort in zip(studies, infos, cohorts, strict=True):
         curves = [row for trial in trials.items() for row in _history(*trial)]
-        scores = _score(trials, info, source, cohort, options)
-        predictions = metrics.with_pooled(pd.DataFrame(scores.rows), info.recipe.split.trials_a_repeat)
-        tests[info.name] = predictions[predictions["role"] == TEST]
-        parts = _performance(predictions, info, cohort, options), _people(scores, info, cohort, options)
-        tables["predictions"] += scores.rows
+        found = _score(trials, info, source, cohort, options)
+        tables["predictions"] += found.rows
+        predictions = metrics.with_pooled(pd.DataFrame(found.rows), info.recipe.split.trials_a_repeat)
+        tests[info.name] = test = predictions[predictions["role"] == TEST]
         held_out = info.recipe.split.group_by if source.dataset == info.dataset else None
-        groups = _cells(cohort, column_key(held_out or ""))
-        leading = headline_rows(tests[info.name], cohort.classes, held_out, groups)
-        for name, rows in itertools.chain(*parts, [("headline", leading), ("learning_curves", curves)]):
+        headline = headline_rows(test, cohort.classes, held_out, _cells(cohort, column_key(held_out or "")))
+        for name, rows in (
+            *_performance(predictions, info, cohort, options),
+            *_people(found, info, cohort, options),
+            ("headline", headline),
+            ("learning_curves", curves),
+        ):
             tables[name] += [{"model": info.name} | row for row in rows]
-        for (method, label), values in mean_maps(scores.saliency).items():
+        for (method, label), values in mean_maps(found.saliency).items():
             desc = bids_label(info.name) + ("" if method == MODEL else bids_label(method))
             file = f"{source.space(info.recipe.input)}_label-{bids_label(label)}_desc-{desc}_saliency.nii.gz"
             signed = Image(values, input_grid(info.recipe.input).affine)
@@ -133,8 +135,8 @@ def _cohort(source: Source, info: ModelInfo, options: Options) -> Cohort:
 
 def _score(
     trials: Collection[Path], info: ModelInfo, source: Source, cohort: Cohort, options: Options
-) -> Scores:
-    scores = Scores()
+) -> Predictions:
+    found = Predictions()
     if len(trials) < info.recipe.split.trials:
         log.warning("%s: scoring %d of its %d trials.", info.name, len(trials), info.recipe.split.trials)
     if info.age_adjustments and (unknown := sum(member.age is None for member in cohort.members)):
@@ -144,15 +146,16 @@ def _score(
     source.warn_of_overlap(info, (member.scan for member in cohort.members))
     for folder in trials:
         model = load_model(folder, options.device, options.network_code)
-        score_trial(scores, model, folder, source, cohort, options.saliency)
-    counts = "; ".join(f"trial {n}, {why}: {len(names)}" for (n, why), names in scores.left_out.items())
-    if not any(row["role"] == TEST for row in scores.rows):
+        score_trial(found, model, folder, source, cohort, options.saliency)
+    tested = len(found.tested)
+    reasons = "; ".join(f"{reason}: {count}" for reason, count in sorted(found.never_tested().items()))
+    if not tested:
         raise DatasetError(
-            f"Nobody is left to test '{info.name}' on ({counts}). Its card has its validation scores."
+            f"Nobody is left to test '{info.name}' on ({reasons}). Its card has its validation scores."
         )
-    if counts:
-        log.info("Left out of %s's test: %s.", info.name, counts)
-    return scores
+    if reasons:
+        log.info("%s was tested on %d of %d scans (%s).", info.name, tested, len(cohort.members), reasons)
+    return found
 
 
 def _performance(predictions: pd.DataFrame, info: ModelInfo, cohort: Cohort, options: Options) -> Named:
@@ -187,7 +190,7 @@ def _group_columns(options: Options, info: ModelInfo, cohort: Cohort) -> list[st
     return [column for column in columns if any(member.cells.get(column) for member in cohort.members)]
 
 
-def _people(scores: Scores, info: ModelInfo, cohort: Cohort, options: Options) -> Named:
+def _people(found: Predictions, info: ModelInfo, cohort: Cohort, options: Options) -> Named:
     """Who was in the cohort, and who was left out."""
     people = first_scans(cohort.members)
     wanted = dict.fromkeys([*USUAL_COLUMNS, *map(column_key, options.describe)])
@@ -196,15 +199,16 @@ def _people(scores: Scores, info: ModelInfo, cohort: Cohort, options: Options) -
     column = options.changes.get("cohort.label_column", info.recipe.cohort.label_column)
     yield "confounds", cohort.confounds(column)
     yield "cohort", characteristic_rows(groups or {"all": [person.cells for person in people]}, columns)
-    yield (
-        "people",
-        ({"person": p.person, "label": p.label} | {c: p.cells.get(c) for c in columns} for p in people),
-    )
-    reasons = [*((("all", why), names) for why, names in cohort.left_out.items()), *scores.left_out.items()]
-    yield (
-        "left_out",
-        ({"trial": n, "reason": why, "count": len(x), "names": " ".join(x)} for (n, why), x in reasons),
-    )
+    rows = ({"person": p.person, "label": p.label} | {c: p.cells.get(c) for c in columns} for p in people)
+    yield "people", rows
+    yield "left_out", _left_out_rows(found, cohort)
+
+
+def _left_out_rows(found: Predictions, cohort: Cohort) -> metrics.Rows:
+    of_all_trials = [(("all", reason), scans) for reason, scans in cohort.left_out.items()]
+    of_one_trial = sorted((found.left_out | found.without_baseline).items(), key=lambda item: item[0][0])
+    for (trial, reason), scans in (*of_all_trials, *of_one_trial):
+        yield {"trial": trial, "reason": reason, "count": len(scans), "names": " ".join(scans)}
 
 
 def _history(folder: Path, info: ModelInfo) -> list[dict[str, Any]]:
@@ -230,12 +234,12 @@ def _comparisons(tests: Mapping[str, pd.DataFrame], infos: Sequence[ModelInfo]) 
             (other.name, MODEL) for other in infos[position + 1 :] if set(other.outputs) == set(info.outputs)
         ]
         for name, method in rivals:
-            own = tests[info.name][tests[info.name]["method"] == MODEL]
+            test = tests[info.name][tests[info.name]["method"] == MODEL]
             other = tests[name][tests[name]["method"] == method]
             if name == info.name:  # A baseline may lack data for some scans.
-                own = own.merge(other[["trial", "scan"]])
+                test = test.merge(other[["trial", "scan"]])
             names = {"model": info.name, "other_model": name, "other_method": method}
             if info.target:
-                yield "error_differences", [names | row for row in estimates.difference_rows(own, other)]
+                yield "error_differences", [names | row for row in estimates.difference_rows(test, other)]
             else:
-                yield "delong", [names | row for row in delong_rows(own, other, info.classes)]
+                yield "delong", [names | row for row in delong_rows(test, other, info.classes)]

@@ -32,11 +32,11 @@ def headline_rows(
             continue
         # Each repeat of a cross-validation counts once, or else each trial.
         parts = [part for _, part in (frame[is_pooled] if is_pooled.any() else trials).groupby("trial")]
-        area = mean_auc([auc_of(part, classes, widen=False) for part in parts])
-        sites = trials["scan"].map(groups)
-        if column and row["people"] >= _FEWEST_AT_A_SITE * sites.nunique():
-            within = mean_auc([auc_within(part, classes, groups, widen=False) for part in parts])
-            area, row = within, row | {"within": column}
+        if column and row["people"] >= _FEWEST_AT_A_SITE * trials["scan"].map(groups).nunique():
+            area = mean_auc([auc_within(part, classes, groups, widen=False) for part in parts])
+            row["within"] = column
+        else:
+            area = mean_auc([auc_of(part, classes, widen=False) for part in parts])
         yield row | {"measure": "auc"} | interval_columns({"estimate": _over_trials(area, trials).interval})
 
 
@@ -59,7 +59,10 @@ def summary(results: Results) -> str:
         rows = results.table("headline", model).to_dict("records")
         width = max(len(row["method"]) for row in rows)
         lines.append(f"{model}: {lead(results, model)}")
-        lines += [f"  {row['method']:{width}}  {_figure(row)}" for row in rows if row["method"] != MODEL]
+        everyone = max(row["people"] for row in rows)
+        for row in (row for row in rows if row["method"] != MODEL):
+            fewer = f" in {row['people']} people" if row["people"] < everyone else ""
+            lines.append(f"  {row['method']:{width}}  {_figure(row)}{fewer}")
     return "\n".join(lines)
 
 

@@ -13,6 +13,7 @@ from adflow.evaluation.scoring import TEST, VALIDATION
 from adflow.models.trained import VOTE
 from adflow.stats.inference import (
     CROSS_VALIDATED,
+    UNDEFINED,
     Auc,
     auc,
     auc_within_groups,
@@ -112,9 +113,8 @@ def age_band_rows(test: pd.DataFrame, control: str, years: dict[str, int | None]
 
 def age_trend_rows(test: pd.DataFrame, control: str, years: dict[str, int | None]) -> Rows:
     """How the controls' score rises with age. A method that mistakes age for disease shows here."""
-    for names, frame in _with_age(
-        test[(test["label"] == control) & (test["method"] != VOTE)], control, years
-    ):
+    controls = test[(test["label"] == control) & (test["method"] != VOTE)]
+    for names, frame in _with_age(controls, control, years):
         trend = interval_columns({"log_odds_per_decade": age_trend(frame)})
         yield names | {"controls": frame["person"].nunique()} | trend
 
@@ -135,9 +135,10 @@ def _with_age(
 def summary_rows(metrics: pd.DataFrame) -> Rows:
     """The mean and standard deviation over trials, as under Bae's tables."""
     single = metrics[~metrics["trial"].str.startswith(POOLED)]
+    measures = [name for name in (*MEASURES, "precision", "f1", *ERRORS) if name in metrics]
     for (method, scope, name), frame in single.groupby(["method", "scope", "class"], sort=False):
         row = {"method": method, "scope": scope, "class": name, "trials": len(frame)}
-        for measure in filter(metrics.__contains__, (*MEASURES, "precision", "f1", *ERRORS)):
+        for measure in measures:
             row |= {measure: frame[measure].mean(), f"{measure}_sd": frame[measure].std()}
         yield row
 
@@ -181,7 +182,8 @@ def _scopes(frame: pd.DataFrame, classes: Classes, *, voted: bool) -> Iterator[t
     if len(classes) == 2 and test["label"].nunique() == 2 and not voted:
         scores = probabilities_of(test, classes)[:, 1]
         positive = scores >= youden_threshold(scores, (test["label"] == classes[1]).to_numpy())
-        yield "test, own threshold (optimistic)", test.assign(predicted=np.where(positive, *classes[::-1]))
+        predicted = np.where(positive, classes[1], classes[0])
+        yield "test, own threshold (optimistic)", test.assign(predicted=predicted)
     if len(validation):
         yield "validation (optimistic)", validation
         yield "validation and test (optimistic)", frame
@@ -209,4 +211,4 @@ def _measures(frame: pd.DataFrame, classes: Classes, *, ranked: bool) -> Rows:
     overall = rows[1] if len(classes) == 2 else dict.fromkeys(rows[0], np.nan) | sizes
     whole = {"auc": auc_of(frame, classes).interval, "accuracy": share(label == predicted, persons)}
     for row in (overall | {"class": ALL} | interval_columns(whole), *rows):
-        yield row if ranked else row | interval_columns({"auc": (np.nan, np.nan, np.nan)})
+        yield row if ranked else row | interval_columns({"auc": UNDEFINED})

@@ -1,6 +1,7 @@
 """Running each trial of a model, and its baselines, on the people that the trial has not learned from."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -20,76 +21,96 @@ from adflow.training.baselines import NEEDS, Features, apply_baseline
 from adflow.training.cohort import Cohort, Member
 
 TEST, VALIDATION = "test", "validation"
+_TRAINED = "trained on this person"
 
 
 @dataclass
-class Scores:
+class Predictions:
     """What the trials of one model have produced so far."""
 
     rows: list[dict[str, Any]] = field(default_factory=list)
     """A row for each trial, scan and method."""
     left_out: dict[tuple[int, str], list[str]] = field(default_factory=lambda: defaultdict(list))
-    """Scans by trial and reason."""
+    """The scans that a trial did not test, by trial and reason."""
+    without_baseline: dict[tuple[int, str], list[str]] = field(default_factory=lambda: defaultdict(list))
+    """Likewise, those that only a baseline did not score."""
     saliency: dict[tuple[str, str], Any] = field(default_factory=lambda: defaultdict(float))
     """By network and class, the sum of that class's maps over the test scans that belong to it."""
 
+    @property
+    def tested(self) -> set[str]:
+        return {row["scan"] for row in self.rows if row["role"] == TEST}
+
+    def never_tested(self) -> Counter[str]:
+        """How many scans no trial tested, by reason. Training counts only if no other trial gives one."""
+        tested, reasons = self.tested, dict[str, str]()
+        for (_, reason), scans in self.left_out.items():
+            for scan in set(scans) - tested:
+                if reason != _TRAINED or scan not in reasons:
+                    reasons[scan] = reason
+        return Counter(reasons.values())
+
 
 def score_trial(
-    scores: Scores, model: Trained, folder: Path, source: Source, cohort: Cohort, saliency: bool
+    found: Predictions, model: Trained, folder: Path, source: Source, cohort: Cohort, saliency: bool
 ) -> None:
-    """Add one trial's predictions to ``scores``."""
+    """Add one trial's predictions to ``found``."""
     info, baselines = model.info, _load_baselines(folder, model.info)
-    trained, validated = (
-        {member.person for member in cohort.members if source.keys_in(info, member.scan) & keys}
-        for keys in (set(info.trained_on), set(info.validated_on))
-    )
-    if known := [member.scan.name for member in cohort.members if member.person in trained]:
-        scores.left_out[info.trial, "trained on this person"] = known
+    trained = _people_with(info.trained_on, info, source, cohort)
+    validated = _people_with(info.validated_on, info, source, cohort)
     newcomers = _newcomers(info, source, cohort)
-    if added := [member.scan.name for member in cohort.members if member.person in newcomers]:
-        scores.left_out[info.trial, f"from a {info.recipe.split.group_by} that the model learned from"] = (
-            added
-        )
+    of_known_site = f"from a {info.recipe.split.group_by} that the model learned from"
+    for reason, people in ((_TRAINED, trained), (of_known_site, newcomers)):
+        if scans := [member.scan.name for member in cohort.members if member.person in people]:
+            found.left_out[info.trial, reason] = scans
     members = [member for member in cohort.members if member.person not in trained | newcomers]
 
     def score(member: Member) -> tuple[dict[str, dict[str, Any]], dict[str, np.ndarray]] | str:
-        """Each method's answer and each network's saliency, or why there are none."""
+        """Each method's cells and each network's saliency, or why there are none."""
         try:
             volume, covariates = model_input(source, member.scan, info, member.age, member.sex)
             raw = model.probabilities(volume, covariates)
         except InputError as error:
             return error.status
         features = Features.of_model(info).read(member, volume)
-        outputs = {name: apply_baseline(weights, features[name]) for name, weights in baselines.items()}
-        known = {name: outputs[name] for name in NEEDS if np.isfinite(outputs.get(name, np.nan)).all()}
+        outputs = {
+            name: apply_baseline(baselines[name], features[name]) for name in NEEDS if name in baselines
+        }
+        known = {name: output for name, output in outputs.items() if np.isfinite(output).all()}
         answers = _answers(model, raw, known, member.years)
         if not saliency or member.person in validated:
             return answers, {}
-        return answers, saliency_maps(
-            model, volume, covariates, info.outputs.index(info.target or member.label)
-        )
+        own_output = info.outputs.index(info.target or member.label)
+        return answers, saliency_maps(model, volume, covariates, own_output)
 
     results = each_scan(model, score, members, f"{info.name}, trial {info.trial}")
     for member, result in zip(members, results, strict=True):
+        scan = member.scan
         if isinstance(result, str):
-            scores.left_out[info.trial, result].append(member.scan.name)
+            found.left_out[info.trial, result].append(scan.name)
             continue
-        (outcomes, maps), role = result, VALIDATION if member.person in validated else TEST
+        answers, maps = result
+        role = VALIDATION if member.person in validated else TEST
         if role == VALIDATION:
-            scores.left_out[info.trial, "validated on this person"].append(member.scan.name)
-        for method, cells in outcomes.items():
-            row = member.scan.columns | {"person": member.person, "model": info.name}
-            row |= {"trial": str(info.trial), "method": method, "role": role}
-            scores.rows.append(row | {"label": member.label} | cells)
-        for name in (name for name in NEEDS if name not in outcomes):
-            cause = (
-                "has no such data for this scan"
-                if name in baselines
-                else f"was not trained: it needs {NEEDS[name]}"
-            )
-            scores.left_out[info.trial, f"only from {name}, which {cause}"].append(member.scan.name)
+            found.left_out[info.trial, "validated on this person"].append(scan.name)
+        row = scan.columns | {"person": member.person, "model": info.name, "trial": str(info.trial)}
+        for method, cells in answers.items():
+            found.rows.append(row | {"method": method, "role": role, "label": member.label} | cells)
+        for name in (name for name in NEEDS if name not in answers):
+            found.without_baseline[info.trial, _why_no_baseline(name, name in baselines)].append(scan.name)
         for network, values in maps.items():
-            scores.saliency[network, info.target or member.label] += values
+            found.saliency[network, info.target or member.label] += values
+
+
+def _people_with(keys: Iterable[str], info: ModelInfo, source: Source, cohort: Cohort) -> set[str]:
+    """The cohort's people whom the model knows by one of these keys."""
+    wanted = set(keys)
+    return {member.person for member in cohort.members if source.keys_in(info, member.scan) & wanted}
+
+
+def _why_no_baseline(name: str, is_trained: bool) -> str:
+    cause = "has no such data for this scan" if is_trained else f"was not trained: it needs {NEEDS[name]}"
+    return f"only from {name}, which {cause}"
 
 
 def _newcomers(info: ModelInfo, source: Source, cohort: Cohort) -> set[str]:
@@ -107,14 +128,14 @@ def _newcomers(info: ModelInfo, source: Source, cohort: Cohort) -> set[str]:
 
 
 def _answers(
-    model: Trained, members: np.ndarray, baselines: dict[str, np.ndarray], years: int | None
+    model: Trained, raw: np.ndarray, baselines: dict[str, np.ndarray], years: int | None
 ) -> dict[str, dict[str, Any]]:
     """Each method's cells for one scan, from the networks' and the baselines' raw outputs."""
     if model.info.target:
-        estimates = model.estimates(members) | {name: output.item() for name, output in baselines.items()}
+        estimates = model.estimates(raw) | {name: output.item() for name, output in baselines.items()}
         return {method: {"predicted": estimate} for method, estimate in estimates.items()}
     classes = model.info.classes
-    outcomes = model.outcomes(members, years) | {name: model.decide(name, p) for name, p in baselines.items()}
+    outcomes = model.outcomes(raw, years) | {name: model.decide(name, p) for name, p in baselines.items()}
     return {
         method: {"predicted": classes[choice]}
         | {f"p_{c}": p for c, p in zip(classes, probabilities, strict=True)}

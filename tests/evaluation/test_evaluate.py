@@ -6,6 +6,7 @@ from scipy import stats
 from sklearn.metrics import classification_report
 
 from adflow.bids.tsv import read_tsv, write_tsv
+from adflow.cohort.confounds import confound_warning
 from adflow.evaluation.compare import compare
 from adflow.evaluation.metrics import metric_rows
 from adflow.evaluation.results import Results
@@ -38,7 +39,7 @@ def study(tmp_path_factory):
     return make_dataset(folder / "clinic"), train(folder / "clinic", folder / "spot", *options)
 
 
-def test_each_trial_is_scored_on_its_own_test_set(study, tmp_path, capsys):
+def test_each_trial_is_scored_on_its_own_test_set(study, tmp_path, capsys, caplog):
     results = evaluate(study[0], tmp_path, study[1], "--by", "Site")
     splits = read_tsv(study[1].with_name("spot.training") / "splits.tsv")
     expected = {(row["trial"], row["scan"]) for row in splits if row["fold_1"] == "test"}
@@ -47,6 +48,8 @@ def test_each_trial_is_scored_on_its_own_test_set(study, tmp_path, capsys):
     for _, frame in predictions.groupby("method"):
         assert set(zip(frame["trial"], frame["scan"], strict=True)) == expected
     assert results.table("left_out").query("reason.str.startswith('trained')")["count"].tolist() == [24] * 3
+    tested = len({scan for _, scan in expected})
+    assert f"spot was tested on {tested} of 32 scans (trained on this person: {32 - tested})." in caplog.text
     assert overall(results, method="baseline-voxels")["auc"].tolist() == [1, 1, 1]
     sites = results.table("groups").query("method == 'model' and value != '(within each)'")
     assert sites.groupby("trial")["people"].sum().tolist() == [8] * 3
@@ -220,3 +223,13 @@ def test_columns_that_predict_the_class_are_reported(clinic, tmp_path, caplog):
         "ward",
     ]
     assert "Possible confounds" in (tmp_path / "out/evaluation.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("column", "advice"), [("sex", "--match-years"), ("centre", "group_by=centre"), ("mmse", "is expected")]
+)
+def test_a_confound_gets_only_the_advice_that_suits_it(column, advice):
+    warning = confound_warning([{"column": column, "cramers_v": 0.4}])
+    assert [text for text in ("--match-years", "group_by=centre", "is expected") if text in warning] == [
+        advice
+    ]

@@ -28,13 +28,14 @@ _POOLING = (
     "Pooled rows test each person once. Their intervals allow for the training people that the trials share. "
     "If whole sites were held out, read the AUC within sites instead: the pooled one is then too low."
 )
+SALIENCY_NOTE = "Averaged over each class's test scans: where a network looks, not where disease is."
 _THREE_CLASSES = (
     "With CN, MCI and AD split by person, as here, accuracy is usually far below that of Parmar & Walden."
 )
 
 
 @dataclass(frozen=True)
-class Part:
+class PagePart:
     title: str
     note: str
     rows: list[dict[str, str]]
@@ -52,13 +53,13 @@ def write_evaluation_page(results: Results) -> Path:
     return write_page(results.folder / PAGE, "evaluation.html", **content)
 
 
-def _parts(results: Results, model: str) -> Iterator[Part]:
+def _parts(results: Results, model: str) -> Iterator[PagePart]:
     note = f"{_who_is_tested(results, model)} The baselines are linear models on the same splits."
     headline = results.table("headline", model)
     measure = headline["measure"].iloc[0]
     headline = headline.rename(columns=lambda name: name.replace("estimate", measure))
     yield _part("The model beside its baselines", note, headline, ["method", "people", measure, "within"])
-    yield from (_errors if results.models[model].get("target") else _scores)(results, model)
+    yield from (_errors if results.models[model]["target"] else _scores)(results, model)
     yield from _by_age(results, model)
     yield from _details(results, model)
 
@@ -68,7 +69,7 @@ def _who_is_tested(results: Results, model: str) -> str:
     return "People who neither trained nor validated the model." if same_dataset else OVERLAP_UNKNOWN
 
 
-def _errors(results: Results, model: str) -> Iterator[Part]:
+def _errors(results: Results, model: str) -> Iterator[PagePart]:
     metrics, predictions = (results.table(name, model) for name in ("metrics", "predictions"))
     note = "The mean absolute error (mae), its root mean square (rmse) and R²."
     yield _part(
@@ -83,7 +84,7 @@ def _errors(results: Results, model: str) -> Iterator[Part]:
     yield _part("Estimates", "Test scans of all trials.", figure=figure)
 
 
-def _scores(results: Results, model: str) -> Iterator[Part]:
+def _scores(results: Results, model: str) -> Iterator[PagePart]:
     metrics, summary = results.table("metrics", model), results.table("summary", model)
     overall = metrics[metrics["class"] == ALL]
     test, several = overall[overall["scope"] == TEST], summary["trials"].max() > 1
@@ -107,7 +108,8 @@ def _scores(results: Results, model: str) -> Iterator[Part]:
             delong,
         )
     if len(roc := results.table("roc", model)):
-        yield _part("ROC curves", "A line for each trial.", figure=figures.roc_figure(_pooled_if_any(roc)))
+        note = "The trials' test sets are pooled." if is_pooled else "A line for each trial."
+        yield _part("ROC curves", note, figure=figures.roc_figure(_pooled_if_any(roc)))
     each = summary[(summary["scope"] == TEST) & (summary["class"] != ALL)]
     own = metrics[(metrics["scope"] == TEST) & (metrics["class"] != ALL) & (metrics["method"] == MODEL)]
     columns = ["trial", "class", *MEASURES, "precision", "f1"]
@@ -131,7 +133,7 @@ def _scores(results: Results, model: str) -> Iterator[Part]:
     )
 
 
-def _by_age(results: Results, model: str) -> Iterator[Part]:
+def _by_age(results: Results, model: str) -> Iterator[PagePart]:
     if not len(bands := results.table("age_bands", model)):
         return
     yield _part(
@@ -150,15 +152,14 @@ def _by_age(results: Results, model: str) -> Iterator[Part]:
         )
 
 
-def _details(results: Results, model: str) -> Iterator[Part]:
+def _details(results: Results, model: str) -> Iterator[PagePart]:
     if len(groups := results.table("groups", model)):
         columns = ["column", "value", "trial", "method", "people", *MEASURES, *ERRORS]
         note = f"Test sets. An AUC {WITHIN} compares only scans that share a value."
         yield _part("By group", note, groups.sort_values(["column", "value"], kind="stable"), columns)
     if entries := [entry for entry in results.maps if entry["model"] == model]:
         maps = {f"{e['method']}: {e['class']}": load_image(results.folder / e["file"]) for e in entries}
-        note = "Averaged over each class's test scans: where a network looks, not where disease is."
-        yield _part("Saliency", note, figure=figures.saliency_figure(maps))
+        yield _part("Saliency", SALIENCY_NOTE, figure=figures.saliency_figure(maps))
     if len(regions := results.table("saliency_regions", model)):
         note = (
             "Density is a region's mean saliency, divided by the mean of all regions. "
@@ -174,7 +175,7 @@ def _details(results: Results, model: str) -> Iterator[Part]:
     if len(found := results.table("confounds", model)):
         yield _part(
             "Possible confounds",
-            confound_warning(found.to_dict("records"), results.models[model].get("target") or "the class"),
+            confound_warning(found.to_dict("records"), results.models[model]["target"] or "the class"),
             found,
         )
     yield _part("Cohort", "One scan a person, training people included.", results.table("cohort", model))
@@ -197,7 +198,7 @@ def _part(
     table: pd.DataFrame | None = None,
     columns: list[str] | None = None,
     figure: Figure | None = None,
-) -> Part:
+) -> PagePart:
     rows: list[dict[str, str]] = []
     trials: list[dict[str, str]] = []
     if table is not None:
@@ -208,7 +209,7 @@ def _part(
         for row in table.to_dict("records"):
             is_folded = len(numbered) > 1 and row["trial"] in numbered
             (trials if is_folded else rows).append({column: cell(row, column) for column in shown})
-    return Part(title, note, rows, as_png(figure) if figure else "", trials)
+    return PagePart(title, note, rows, as_png(figure) if figure else "", trials)
 
 
 def as_png(figure: Figure) -> str:
@@ -226,7 +227,7 @@ def cell(row: dict[Any, Any], column: str) -> str:
     if not isinstance(value, float):
         return str(value)
     if pd.notna(row.get(f"{column}_low")):
-        return f"{value:.2f} ({row[f'{column}_low']:.2f}–{row[f'{column}_high']:.2f})"
+        return f"{value:z.2f} ({row[f'{column}_low']:z.2f}–{row[f'{column}_high']:z.2f})"
     if pd.notna(row.get(f"{column}_sd")):
-        return f"{value:.2f} ({row[f'{column}_sd']:.2f})"
-    return f"{value:.2g}" if column in ("p", "share") else f"{value:.2f}"
+        return f"{value:z.2f} ({row[f'{column}_sd']:z.2f})"
+    return f"{value:.2g}" if column in ("p", "share") else f"{value:z.2f}"

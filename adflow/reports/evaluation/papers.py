@@ -17,8 +17,9 @@ from adflow.evaluation.scoring import TEST, VALIDATION
 from adflow.files import atomic
 from adflow.imaging.image import load_image
 from adflow.models.folder import MODEL
+from adflow.models.trained import VOTE
 from adflow.reports.evaluation import figures
-from adflow.reports.evaluation.page import Part, as_png, cell
+from adflow.reports.evaluation.page import SALIENCY_NOTE, PagePart, as_png, cell
 from adflow.reports.page import NO_VALUE, write_page
 
 Table = list[dict[str, str]]
@@ -40,17 +41,17 @@ def write_paper(paper: str, first_dir: Path, second_dir: Path, folder: Path) -> 
     """Write each table and figure as a file, and all of them as one page, which is returned."""
     name, make = {"bae2020": ("Bae et al. (2020)", _bae), "parmar": ("Parmar & Walden", _parmar)}[paper]
     first, second, parts = Results.read(first_dir), Results.read(second_dir), []
-    if not all(about["classes"] for results in (first, second) for about in results.models.values()):
-        raise DatasetError("Both papers are about models that tell classes apart, not about a --target.")
+    if not all(facts["classes"] for results in (first, second) for facts in results.models.values()):
+        raise DatasetError("Both papers are facts models that tell classes apart, not facts a --target.")
     with matplotlib.rc_context({"text.parse_math": False}):  # Class names are users' text.
         for item in list(make(first, second)):
             if isinstance(item.content, Figure):
                 with atomic(folder / f"{item.file}.pdf") as partial:
                     item.content.savefig(partial, dpi=300)
-                parts.append(Part(item.title, item.note, [], as_png(item.content), []))
+                parts.append(PagePart(item.title, item.note, [], as_png(item.content), []))
             else:
                 write_tsv(folder / f"{item.file}.tsv", item.content)
-                parts.append(Part(item.title, item.note, item.content, "", []))
+                parts.append(PagePart(item.title, item.note, item.content, "", []))
     return write_page(folder / "paper.html", "paper.html", paper=name, parts=parts)
 
 
@@ -85,10 +86,9 @@ def _parmar(single: Results, crossed: Results) -> Iterator[Item]:
         raise DatasetError(f"'{single.folder.name}' must be of one split into training, validation and test.")
     metrics = metrics.assign(role=roles)[metrics["class"] != ALL]
     methods = [name for name in metrics["method"].unique() if not name.startswith("baseline")]
-    networks = [name for name in methods if name not in (MODEL, "vote")] or [MODEL]
-    confusion = single.table("confusion", model).query(
-        "method in @networks", local_dict={"networks": networks}
-    )
+    networks = [name for name in methods if name not in (MODEL, VOTE)] or [MODEL]
+    confusion = single.table("confusion", model)
+    confusion = confusion[confusion["method"].isin(networks)]
     yield Item(
         "figure3",
         "Figure 3. Each network",
@@ -110,8 +110,7 @@ def _parmar(single: Results, crossed: Results) -> Iterator[Item]:
         if entry["model"] == model and entry["method"] in networks
     }
     if maps:
-        note = "Averaged over each class's test scans: where a network looks, not where disease is."
-        yield Item("figure6", "Figure 6. Saliency", note, figures.saliency_figure(maps))
+        yield Item("figure6", "Figure 6. Saliency", SALIENCY_NOTE, figures.saliency_figure(maps))
     model = next(iter(crossed.models))
     trials = {
         name: _trials(crossed, model, name) for name in crossed.table("metrics", model)["method"].unique()
@@ -122,8 +121,8 @@ def _parmar(single: Results, crossed: Results) -> Iterator[Item]:
 
 def _own_model(results: Results, other: Results) -> str:
     """The model that was trained on the dataset of ``results``, and tested on both."""
-    for name, about in results.models.items():
-        if about["trained_on"] == results.dataset != other.dataset and name in other.models:
+    for name, facts in results.models.items():
+        if facts["trained_on"] == results.dataset != other.dataset and name in other.models:
             return name
     raise DatasetError(
         f"No model that was trained on '{results.dataset}' is in both evaluations. Train a model on each of "
@@ -162,7 +161,7 @@ def _people_table(rows: pd.DataFrame, datasets: Sequence[str]) -> Table:
     """A row for each characteristic. Each class has a column for each dataset, and the test between them."""
     table: dict[str, dict[str, str]] = {}
     for row in rows.reindex(columns=[*dict.fromkeys([*rows, "statistic", "p"])]).to_dict("records"):
-        dataset, label = datasets[row["group"] == "second"], row["class"]
+        dataset, label = datasets[1 if row["group"] == "second" else 0], row["class"]
         cells = table.setdefault(row["characteristic"], {"characteristic": row["characteristic"]})
         cells[f"{label}, {dataset}"] = row["summary"]
         if row["group"] == "second":
