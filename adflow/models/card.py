@@ -23,7 +23,7 @@ def describe(name_or_path: str) -> str:
     trials = read_trials(name_or_path)
     folder, info = next(iter(trials.items()))
     if not info.recipe.network.code_sha256:
-        load_model(folder)
+        load_model(folder)  # Refuses weights that do not fit the networks.
     file = folder / CARD
     card = file.read_text(encoding="utf-8", errors="replace") if file.is_file() else model_card(info)
     total = info.recipe.split.trials
@@ -45,7 +45,9 @@ def model_card(info: ModelInfo) -> str:
     methods, cited = resolved(f"{use_paragraph(info)}\n\n{training_paragraph(info)}")
     lines = [
         f"# Model {info.name}",
-        f"\n{recipe.description} For research, not for diagnosis.\n".replace("\n ", "\n"),
+        "",
+        f"{recipe.description} For research, not for diagnosis.".strip(),
+        "",
         *_facts(recipe),
         f"- Engine: {info.engine or 'unnamed'} only" if recipe.input.reads_tissues else "- Engine: any",
         "\n## Training data\n",

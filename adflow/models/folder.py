@@ -164,8 +164,7 @@ class ModelInfo(Section):
     @property
     def training_years(self) -> range:
         """Every age in whole years from the youngest training person's to the oldest's."""
-        first, last = map(int, self.age_range or (1, 0))
-        return range(first, last + 1)
+        return range(int(self.age_range[0]), int(self.age_range[1]) + 1) if self.age_range else range(0)
 
     @property
     def least_age(self) -> int | None:
@@ -175,30 +174,28 @@ class ModelInfo(Section):
         least = int(self.youngest_patient or self.age_range[0]) - AGE_MARGIN
         return least if least > ADULT else None
 
-    def warning(self, made: Provenance | None, without_age: bool = False) -> str | None:
+    def warning(self, images: Provenance | None, without_age: bool = False) -> str | None:
         """What the user must know of the model, and of its use on images with this provenance."""
-        names = ", ".join(self.constant_networks)
-        constant = names and f"These networks learned nothing, and give everyone the same answer: {names}."
-        # A model that adjusts for age is already wary: it then gives a class only if every age agrees.
-        is_unwary = without_age and self.least_age and not self.age_adjustments
-        young = f"The age is not known, and the class does not hold for anyone under {self.least_age}."
-        return (
-            " ".join(filter(None, [constant, self._other_method(made), young if is_unwary else ""])) or None
-        )
+        sentences = []
+        if names := ", ".join(self.constant_networks):
+            sentences.append(f"These networks learned nothing, and give everyone the same answer: {names}.")
+        if self.engine and images and images.revision != self._training_revision:
+            sentences.append(
+                f"The model was trained on images of method revision {self._training_revision}, and these "
+                f"are of revision {images.revision}, so it may be less accurate than was measured."
+            )
+        # A model that adjusts for age needs no such warning: it gives a class only if every age agrees.
+        if without_age and self.least_age and not self.age_adjustments:
+            sentences.append(
+                f"The age is not known, and the class does not hold for anyone under {self.least_age}."
+            )
+        return " ".join(sentences) or None
 
-    def _other_method(self, made: Provenance | None) -> str | None:
-        """What to tell the user if a scan's images were made by another method than the training data."""
-        own = (
-            older.method_revision(self.adflow_version)
-            if self.method_revision is None
-            else self.method_revision
-        )
-        if self.engine is None or made is None or made.revision == own:
-            return None
-        return (
-            f"The model was trained on images of method revision {own}, and these are of revision "
-            f"{made.revision}, so it may be less accurate than was measured."
-        )
+    @property
+    def _training_revision(self) -> int:
+        if self.method_revision is None:
+            return older.method_revision(self.adflow_version)
+        return self.method_revision
 
     @cached_property
     def seen(self) -> frozenset[str]:
@@ -276,6 +273,7 @@ def read_arrays(file: Path) -> dict[str, np.ndarray]:
 
 @lru_cache(maxsize=64)
 def _read_model(folder: Path, state: object) -> ModelInfo:
+    """``state`` only tells the cache that a file has changed."""
     try:
         info = _description(folder / DESCRIPTION)
     except (OSError, ValueError, RecursionError) as error:

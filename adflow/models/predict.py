@@ -23,11 +23,11 @@ from adflow.cohort.labels import ADULT, publishable_age
 from adflow.errors import DatasetError
 from adflow.imaging.sampling import full_precision
 from adflow.imaging.threads import on_each_core
-from adflow.models.folder import AGE_MARGIN, MODEL, ModelInfo, check_engine, check_models, resolve_model
+from adflow.models.folder import AGE_MARGIN, MODEL, ModelInfo, check_models, resolve_model
 from adflow.models.inputs import InputError, encode_covariates, input_shape, prepare_input
 from adflow.models.saliency import saliency_suffixes, write_saliency
 from adflow.models.source import Source, is_own_model, learned_from
-from adflow.models.trained import VOTE, Trained, cached_model, load_model
+from adflow.models.trained import VOTE, Trained, load_model
 from adflow.study.table import ScanRow, Study
 
 Item = TypeVar("Item")
@@ -37,26 +37,6 @@ log = logging.getLogger(__name__)
 
 _SMALL_INPUT = 2**18
 """Inputs of up to this many values are predicted side by side: reading them takes much of the time."""
-
-
-def classify_scan(
-    root: Path,
-    scan: Scan,
-    model_dir: Path,
-    *,
-    age: float | None = None,
-    sex: str | None = None,
-    device: str = "cpu",
-    saliency: bool = False,
-    network_code: Path | None = None,
-) -> dict[str, Any]:
-    """A published scan's row of the predictions table. Any saliency maps are written beside its images.
-
-    ``in_training`` says whether the model was trained or validated on this person.
-    """
-    source, model = Source.open(root), cached_model(model_dir, device, network_code)
-    check_engine(model.info, source.engine)
-    return _published_row(source, scan, model, age, sex, root if saliency else None)
 
 
 def each_scan(
@@ -76,9 +56,10 @@ def in_context(row: dict[str, Any], source: Source, scan: Scan, info: ModelInfo)
     return row | {"in_training": source.in_training(info, scan), "warning": warning}
 
 
-def _published_row(
+def published_row(
     source: Source, scan: Scan, model: Trained, age: float | None, sex: str | None, maps_in: Path | None
 ) -> dict[str, Any]:
+    """A published scan's row of the predictions table. Its saliency maps go into ``maps_in``, if any."""
     info, usable = model.info, not source.failed_qc(scan)
     suffixes = saliency_suffixes(info, source.engine) if maps_in else []
     with TemporaryDirectory() if maps_in else nullcontext("") as work:
@@ -116,36 +97,43 @@ def classify_images(
     row |= {"in_training": "unknown", DIGEST: model.digest, "warning": info.warning(None)}
     try:
         volume, covariates = _input(images, info, usable, age, sex)
-        members = model.probabilities(volume, covariates)
+        raw = model.probabilities(volume, covariates)
     except InputError as error:
         return row | {"status": error.status}
     if maps:
         write_saliency(model, volume, covariates, maps)
-    years, known = publishable_age(age), info.training_years
+    years = publishable_age(age)
     row["age_adjusted"] = "yes" if info.age_adjustments and years is not None else "no"
     row["warning"] = info.warning(None, without_age=years is None)
-    if years is not None and known:
-        row["training_ages"] = "within" if years in known else "younger" if years < known[0] else "older"
+    row["training_ages"] = _beside_training_ages(years, info.training_years)
     if info.target:
-        spread = float(members.std(ddof=1)) if members.size > 1 else None
-        return row | {"predicted": model.estimates(members)[MODEL], "spread": spread}
-    return row | _answer(model, members, years)
+        spread = float(raw.std(ddof=1)) if raw.size > 1 else None
+        return row | {"predicted": model.estimates(raw)[MODEL], "spread": spread}
+    return row | _answer(model, raw, years)
 
 
-def _answer(model: Trained, members: np.ndarray, years: int | None) -> dict[str, Any]:
+def _beside_training_ages(years: int | None, training_years: range) -> str | None:
+    if years is None or not training_years:
+        return None
+    if years in training_years:
+        return "within"
+    return "younger" if years < training_years[0] else "older"
+
+
+def _answer(model: Trained, raw: np.ndarray, years: int | None) -> dict[str, Any]:
     """The row's class and probabilities. The age is in whole years, so the row cannot reveal an exact one."""
-    info, known = model.info, model.info.training_years
-    outcomes = model.outcomes(members, years)
+    info = model.info
+    outcomes = model.outcomes(raw, years)
     probabilities, choice = outcomes[MODEL]
     row: dict[str, Any] = {f"p_{c}": p for c, p in zip(info.classes, probabilities.tolist(), strict=True)}
-    age_is_wanted = years is None and info.age_adjustments
-    possible = [model.outcomes(members, age) for age in known] if age_is_wanted else [outcomes]
+    lacks_age = years is None and info.age_adjustments
+    possible = [model.outcomes(raw, age) for age in info.training_years] if lacks_age else [outcomes]
     for method, column in ((MODEL, "predicted"), (VOTE, VOTE)):
         if method in outcomes:
-            first, *others = {info.classes[outcome[method][1]] for outcome in possible}
-            row[column] = None if others else first
-    if members[..., 0].size > 1:
-        row["spread"] = float(model.calibrate(MODEL, members, years)[..., choice].std(ddof=1))
+            choices = {outcome[method].choice for outcome in possible}
+            row[column] = info.classes[choices.pop()] if len(choices) == 1 else None
+    if raw[..., 0].size > 1:
+        row["spread"] = float(model.calibrate(MODEL, raw, years)[..., choice].std(ddof=1))
     return row
 
 
@@ -197,9 +185,9 @@ def predict_dataset(
             log.info("%s", line)
     maps_in = {info.name: _saliency_folder(source, info, private_dir) for info in infos if saliency}
 
-    def classify(model: Trained, known: ScanRow) -> dict[str, Any]:
-        scan = known.scan
-        row = _published_row(source, scan, model, known.age, known.sex, maps_in.get(model.info.name))
+    def classify(model: Trained, listed: ScanRow) -> dict[str, Any]:
+        scan = listed.scan
+        row = published_row(source, scan, model, listed.age, listed.sex, maps_in.get(model.info.name))
         return scan.columns | row | method_cells(read_provenance(root, scan))
 
     rows: list[dict[str, Any]] = []

@@ -53,21 +53,21 @@ def saliency_suffixes(info: ModelInfo, engine: str | None) -> list[str]:
 def write_saliency(model: Trained, volume: Tensor, covariates: Tensor, paths: Sequence[Path]) -> None:
     """Write a map for each class, and its sidecar."""
     info, affine = model.info, input_grid(model.info.recipe.input).affine
-    about = {
+    description = {
         "Description": "How strongly more tissue at each voxel moves the model's score: the size of the "
         "gradient after smoothing and averaging over the model's networks, scaled to a mean of 1.",
         **template_reference(space_of(paths[0].name) or ""),
         "Model": info.name,
         "ModelDigest": model.digest,
     }
-    for target, path in enumerate(paths):
+    for output, path in enumerate(paths):
         # With two classes one score is the other's negative, so the first map serves both.
-        if target == 0 or len(paths) > 2:
-            mean = np.mean(list(saliency_maps(model, volume, covariates, target).values()), 0)
+        if output == 0 or len(paths) > 2:
+            mean = np.mean(list(saliency_maps(model, volume, covariates, output).values()), 0)
         save_image(Image(np.abs(unit_size(mean)), affine), path, store_as=np.uint8, in_template=True)
         write_json(
             path.with_name(sidecar(path.name)),
-            about | {"Target" if info.target else "Class": info.outputs[target]},
+            description | {"Target" if info.target else "Class": info.outputs[output]},
         )
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,8 +18,12 @@ from adflow.models.recipe import OWN_NETWORK
 
 VOTE = "vote"
 
-Outcome = tuple[np.ndarray, int]
-"""Calibrated probabilities, and the index of the class that is chosen."""
+
+class Answer(NamedTuple):
+    probabilities: np.ndarray
+    """Calibrated."""
+    choice: int
+    """The index of the class."""
 
 
 @dataclass(frozen=True)
@@ -33,15 +38,15 @@ class Trained:
     def probabilities(self, volume: Tensor, covariates: Tensor) -> np.ndarray:
         """Uncalibrated ``(architecture, fold, class)`` probabilities of one scan, or its estimates."""
         volume, covariates = volume.to(self.device), covariates.to(self.device)
-        members = np.array(
+        raw = np.array(
             [
                 [network.probabilities(volume, covariates).tolist() for network in folds]
                 for folds in self.networks.values()
             ]
         )
-        if not np.isfinite(members).all():
+        if not np.isfinite(raw).all():
             raise InputError("out_of_range")
-        return members
+        return raw
 
     def calibrate(self, method: str, probabilities: np.ndarray, years: int | None = None) -> np.ndarray:
         """Adjusted for the age in whole years, if there is one and the model has an adjustment."""
@@ -49,25 +54,25 @@ class Trained:
             return self.info.age_adjustments[method].calibrate(probabilities, years)
         return self.info.decisions[method].calibrate(probabilities)
 
-    def decide(self, method: str, probabilities: np.ndarray, years: int | None = None) -> Outcome:
+    def decide(self, method: str, probabilities: np.ndarray, years: int | None = None) -> Answer:
         adjustment = None if years is None else self.info.age_adjustments.get(method)
         decision = adjustment.decision if adjustment else self.info.decisions[method]
         calibrated = self.calibrate(method, probabilities, years)
-        return calibrated, int(decision.choose(calibrated))
+        return Answer(calibrated, int(decision.choose(calibrated)))
 
-    def estimates(self, members: np.ndarray) -> dict[str, float]:
+    def estimates(self, raw: np.ndarray) -> dict[str, float]:
         """Of a model with a target: its estimate from :meth:`probabilities`, and an ensemble's networks'."""
-        each = dict(zip(self.networks, members.mean((1, 2)).tolist(), strict=True))
-        return {MODEL: float(members.mean()), **(each if len(each) > 1 else {})}
+        each = dict(zip(self.networks, raw.mean((1, 2)).tolist(), strict=True))
+        return {MODEL: float(raw.mean()), **(each if len(each) > 1 else {})}
 
-    def outcomes(self, members: np.ndarray, years: int | None) -> dict[str, Outcome]:
+    def outcomes(self, raw: np.ndarray, years: int | None) -> dict[str, Answer]:
         """The model's outcome from :meth:`probabilities`; of an ensemble also each network's and the vote."""
-        outcomes = {MODEL: self.decide(MODEL, members.mean((0, 1)), years)}
+        outcomes = {MODEL: self.decide(MODEL, raw.mean((0, 1)), years)}
         if len(self.networks) > 1:
-            means = zip(self.networks, members.mean(1), strict=True)
+            means = zip(self.networks, raw.mean(1), strict=True)
             each = {name: self.decide(name, probabilities, years) for name, probabilities in means}
             calibrated, choices = map(np.array, zip(*each.values(), strict=True))
-            outcomes |= {VOTE: (outcomes[MODEL][0], int(vote(choices, calibrated))), **each}
+            outcomes |= {VOTE: Answer(outcomes[MODEL].probabilities, int(vote(choices, calibrated))), **each}
         return outcomes
 
 
@@ -92,7 +97,7 @@ def load_networks(folder: Path, info: ModelInfo, device: str, code: Path | None 
 
 def cached_model(folder: Path, device: str, code: Path | None = None) -> Trained:
     """:func:`load_model`, once a process for as long as the folder stays the same."""
-    read_model(folder)
+    read_model(folder)  # Refuses a damaged folder in plain words, which `fingerprint` would not.
     return _cached(folder.resolve(), device, code, fingerprint(folder))
 
 

@@ -30,7 +30,6 @@ from adflow.files import write_json
 from adflow.imaging.image import load_image, save_image
 from adflow.imaging.resample import blur
 from adflow.models.folder import BUNDLED, MODEL, read_model, resolve_model
-from adflow.models.predict import classify_scan
 from adflow.models.trained import load_model
 from adflow.stats.inference import auc
 from adflow.training.by_age import age_errors, age_trend, cross_fitted
@@ -38,6 +37,7 @@ from adflow.training.cache import cache_cohort
 from adflow.training.held_out import aged_people
 from adflow.training.train import plan_experiment
 from tests.datasets import REAL_DATA, adflow, make_dataset
+from tests.models.one_scan import classify_scan
 from tests.planted import shrink_hippocampi
 
 SLABS, IXI = REAL_DATA / "oasis1-slabs", REAL_DATA / "ixi"

@@ -12,11 +12,11 @@ from adflow.cli.app import main
 from adflow.errors import DatasetError
 from adflow.evaluation.results import Results
 from adflow.models.folder import fingerprint
-from adflow.models.predict import classify_scan
 from adflow.run.table_notices import check_labels, table_notices
 from adflow.workflows.settings import Settings
 from tests.cohort.invented import scanned, write
 from tests.datasets import DEMO, adflow_here
+from tests.models.one_scan import classify_scan
 from tests.reports.synthetic import Study
 from tests.training.synthetic import make_dataset, run, train
 

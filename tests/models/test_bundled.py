@@ -19,12 +19,12 @@ from adflow.models.architectures._hippocampus import find_shifts, shifted
 from adflow.models.card import model_card
 from adflow.models.folder import BUNDLED, CARD, ModelInfo, read_model, resolve_model
 from adflow.models.network import build_network
-from adflow.models.predict import classify_scan
 from adflow.models.recipe import load_recipe, recipe_names
 from adflow.models.trained import cached_model
 from adflow.run.progress import describe_prediction
 from tests import planted
 from tests.datasets import DEMO, REPOSITORY, adflow
+from tests.models.one_scan import classify_scan
 from tests.training.synthetic import run
 
 FOLDER = resolve_model(BUNDLED)

@@ -15,9 +15,9 @@ from adflow.bids.provenance import Provenance
 from adflow.cli.app import main as adflow
 from adflow.files import file_digest, read_json, write_json
 from adflow.models.folder import read_model
-from adflow.models.predict import classify_scan
 from adflow.reports.results import describe_model
 from tests.datasets import DEMO
+from tests.models.one_scan import classify_scan
 from tests.reports.synthetic import Study
 from tests.training.synthetic import make_dataset, run, train
 

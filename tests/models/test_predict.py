@@ -17,12 +17,13 @@ from adflow.imaging.threads import ahead, on_each_core
 from adflow.models.decision import vote
 from adflow.models.folder import BUNDLED, ModelInfo, check_models, fingerprint, read_model, resolve_model
 from adflow.models.network import Network, build_network
-from adflow.models.predict import classify_scan, predict_dataset
+from adflow.models.predict import predict_dataset
 from adflow.models.recipe import load_recipe
 from adflow.models.saliency import saliency_maps
 from adflow.models.trained import Trained
 from adflow.reports.results import describe_model
 from adflow.study.labels import age_and_sex
+from tests.models.one_scan import classify_scan
 from tests.training.synthetic import (
     GM,
     GRID,
@@ -145,8 +146,9 @@ def test_a_damaged_or_absent_input_is_a_status(model, root, damage):
 
 def test_only_tissue_models_are_tied_to_an_engine(model, root):
     describe_dataset(root, engine="ants")
+    add_scan(root, "sub-1", "AD")
     with pytest.raises(ModelError, match="from the fast engine"):
-        classify_scan(root, add_scan(root, "sub-1", "AD"), model, age=70, sex="F")
+        predict_dataset(root, [model])
     assert check_models([resolve_model(BUNDLED)], "ants")[0].name == BUNDLED
 
 

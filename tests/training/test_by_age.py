@@ -8,13 +8,13 @@ from adflow.bids.tsv import read_tsv, write_tsv
 from adflow.evaluation.results import Results
 from adflow.files import read_json
 from adflow.models.folder import MODEL, read_model
-from adflow.models.predict import classify_scan
 from adflow.models.recipe import SplitSpec, load_recipe
 from adflow.training.by_age import HeldOut, age_errors, age_trend, decade_rows
 from adflow.training.calibration import fit_age_curve
 from adflow.training.held_out import network_scores
 from adflow.training.splits import split_trial
 from adflow.training.train import plan_experiment
+from tests.models.one_scan import classify_scan
 from tests.training.synthetic import add_scan, make_dataset, run, train
 
 SETTINGS = ("age.adjust=true", "split.nested=true", "split.folds=3", "training.epochs=2")

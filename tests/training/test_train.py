@@ -4,8 +4,8 @@ from safetensors.torch import load_file
 
 from adflow.bids.tsv import read_tsv, write_tsv
 from adflow.models.folder import fingerprint, read_model, resolve_model, resolve_trials
-from adflow.models.predict import classify_scan
 from adflow.training.trainer import Trainer
+from tests.models.one_scan import classify_scan
 from tests.training.synthetic import add_scan, make_dataset, run, train
 
 QUICK = ("--name", "quick", "--set", "training.epochs=3", "training.checkpoint_minutes=0")
