@@ -53,7 +53,7 @@ class Plot:
 
 
 @dataclass(frozen=True)
-class Course:
+class CourseSection:
     scans: list[dict[str, Any]]
     """Each with its row's cells and its scanner's, earliest first."""
     regions: dict[str, dict[str, Any]]
@@ -64,7 +64,7 @@ class Course:
     map: Figure | None
 
 
-def read_course(out_dir: Path, person: Person, results: Sequence[Result], space: str) -> Course | None:
+def read_course(out_dir: Path, person: Person, results: Sequence[Result], space: str) -> CourseSection | None:
     """None if the person's change was not measured, or was measured from other results."""
     if not (rows := read_change(out_dir, person, results)):
         return None
@@ -72,7 +72,7 @@ def read_course(out_dir: Path, person: Person, results: Sequence[Result], space:
     regions: dict[str, Row] = {rate["region"]: rate | {"rows": []} for rate in rates(rows)}
     for row in rows:
         regions[row["region"]]["rows"].append(row)
-    return Course(
+    return CourseSection(
         [row | published_scanner(out_dir, Scan(row["scan"])) for row in regions[BRAIN]["rows"]],
         regions,
         KEY_REGIONS,

@@ -7,7 +7,7 @@ from typing import Any
 from adflow.bids.methods import resolved
 from adflow.bids.tsv import MISSING, read_tsv
 from adflow.files import read_json
-from adflow.reports.morphometry_figure import Group, Panel, write_figure, write_measures_figure
+from adflow.reports.morphometry_figure import GroupValues, MeasurePanel, write_figure, write_measures_figure
 from adflow.reports.page import write_page
 from adflow.reports.slices import Volume
 from adflow.stats.analysis.files import AnalysisFiles
@@ -26,23 +26,25 @@ _MOST_TESTS_DRAWN = 3
 
 
 def write_analysis_page(files: AnalysisFiles) -> None:
-    about, tests = read_json(files.description), _read(files.regions())
+    description, tests = read_json(files.description), _read(files.regions())
     contrasts = [
-        contrast | _regions(contrast, tests) | (_voxels(files, about, number) if "File" in contrast else {})
-        for number, contrast in enumerate(about["Contrasts"], 1)
+        contrast
+        | _regions(contrast, tests)
+        | (_voxels(files, description, number) if "File" in contrast else {})
+        for number, contrast in enumerate(description["Contrasts"], 1)
     ]
     participants = [
         row | {"characteristic": with_unit(row["characteristic"]), "p": _typed({"p": row["p"]})["p"]}
         for row in read_tsv(files.regions("_cohort.tsv"))
     ]
-    methods, references = resolved(about["Description"])
+    methods, references = resolved(description["Description"])
     write_page(
         files.page,
         "analysis.html",
         files=files,
-        about=about,
+        about=description,
         participants=participants,
-        pictures=_write_measures(files, about, tests) if about["Drawn"] else [],
+        pictures=_write_measures(files, description, tests) if description["Drawn"] else [],
         contrasts=contrasts,
         alpha=ALPHA,
         methods=methods,
@@ -60,31 +62,37 @@ def _regions(contrast: dict[str, Any], tests: list[dict[str, Any]]) -> dict[str,
     return {"regions": shown, "all_regions": len(tested), "untested": len(rows) - len(tested)}
 
 
-def _voxels(files: AnalysisFiles, about: dict[str, Any], number: int) -> dict[str, Any]:
-    name = about["Contrasts"][number - 1]["Name"]
+def _voxels(files: AnalysisFiles, description: dict[str, Any], number: int) -> dict[str, Any]:
+    name = description["Contrasts"][number - 1]["Name"]
     peaks = [row for row in _read(files.clusters) if row["contrast"] == name]
     shown = [row for row in peaks if row["cluster"] <= _MOST_CLUSTERS and row["peak"] <= _MOST_PEAKS]
-    return {"picture": _write_figure(files, number, about, peaks), "peaks": shown, "all_peaks": len(peaks)}
+    return {
+        "picture": _write_figure(files, number, description, peaks),
+        "peaks": shown,
+        "all_peaks": len(peaks),
+    }
 
 
-def _write_measures(files: AnalysisFiles, about: dict[str, Any], tests: list[dict[str, Any]]) -> list[str]:
+def _write_measures(
+    files: AnalysisFiles, description: dict[str, Any], tests: list[dict[str, Any]]
+) -> list[str]:
     """Write the PDF. Returns its pages as PNGs in base64."""
     means, people = (_read(files.regions(f"_{kind}.tsv")) for kind in ("means", "adjusted"))
     panels = []
-    for name in about["Drawn"]:
+    for name in description["Drawn"]:
         groups = {}
         for mean in (row for row in means if row["region"] == name):
             own = [row for row in people if (row["region"], row["group"]) == (name, mean["group"])]
             values, places, fitted = ([row[c] for row in own] for c in ("adjusted", "slope_value", "fitted"))
-            groups[mean["group"]] = Group(
+            groups[mean["group"]] = GroupValues(
                 values, places, fitted, mean["mean"], (mean["ci_low"], mean["ci_high"])
             )
         lines = [_test_line(row) for row in tests if row["region"] == name]
-        title, unit = about["Measures"][name]["Title"], about["Measures"][name]["Unit"]
-        label = f"Change, {unit}" if about["OfChange"] else f"{_QUANTITIES[unit]}, {unit}"
-        label += " (adjusted)" if about["Covariates"] else ""
-        panels.append(Panel(title, label, groups, lines if len(lines) <= _MOST_TESTS_DRAWN else []))
-    pictures = write_measures_figure(panels, about["Slope"], files.regions("_figure.pdf"))
+        title, unit = description["Measures"][name]["Title"], description["Measures"][name]["Unit"]
+        label = f"Change, {unit}" if description["OfChange"] else f"{_QUANTITIES[unit]}, {unit}"
+        label += " (adjusted)" if description["Covariates"] else ""
+        panels.append(MeasurePanel(title, label, groups, lines if len(lines) <= _MOST_TESTS_DRAWN else []))
+    pictures = write_measures_figure(panels, description["Slope"], files.regions("_figure.pdf"))
     return [base64.b64encode(picture).decode() for picture in pictures]
 
 
@@ -94,14 +102,14 @@ def _test_line(row: dict[str, Any]) -> str:
 
 
 def _write_figure(
-    files: AnalysisFiles, number: int, about: dict[str, Any], peaks: list[dict[str, Any]]
+    files: AnalysisFiles, number: int, description: dict[str, Any], peaks: list[dict[str, Any]]
 ) -> str:
     """Write the PNG and the PDF. Returns the PNG in base64, for the page."""
-    name = about["Contrasts"][number - 1]["Name"]
-    subject = "Volume change a year" if about["OfChange"] else "Grey matter"
+    name = description["Contrasts"][number - 1]["Name"]
+    subject = "Volume change a year" if description["OfChange"] else "Grey matter"
     caption = (
-        f"{about['People']} people; {_CORRECTIONS[about['Correction']]} at most {ALPHA:g}; "
-        f"clusters of at least {about['ClusterExtent']} voxels{'' if peaks else ': none found'}"
+        f"{description['People']} people; {_CORRECTIONS[description['Correction']]} at most {ALPHA:g}; "
+        f"clusters of at least {description['ClusterExtent']} voxels{'' if peaks else ': none found'}"
     )
     peak = [peaks[0][axis] for axis in "xyz"] if peaks else None
     z = Volume.open(files.contrast(number, "thresholded.nii.gz"))

@@ -29,7 +29,7 @@ _GROUP_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e
 
 
 @dataclass(frozen=True)
-class Group:
+class GroupValues:
     values: Sequence[float]
     slope_values: Sequence[float]
     """Each person's place along the variable whose slope is tested, if there is one."""
@@ -39,10 +39,10 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Panel:
+class MeasurePanel:
     title: str
     unit: str
-    groups: Mapping[str, Group]
+    groups: Mapping[str, GroupValues]
     tests: Sequence[str]
 
 
@@ -88,7 +88,7 @@ def _draw(panel: Axes, plane: Plane, z: Volume, colours: ScalarMappable) -> None
     panel.set_axis_off()
 
 
-def write_measures_figure(panels: Sequence[Panel], slope: str | None, file: Path) -> list[bytes]:
+def write_measures_figure(panels: Sequence[MeasurePanel], slope: str | None, file: Path) -> list[bytes]:
     """A PDF with a panel for each measure. Returns each of its pages as a PNG.
 
     ``slope`` names the variable along the horizontal axis. Without one, the groups lie side by side.
@@ -107,7 +107,7 @@ def write_measures_figure(panels: Sequence[Panel], slope: str | None, file: Path
     return pictures
 
 
-def _measures_page(panels: Sequence[Panel], slope: str | None) -> Figure:
+def _measures_page(panels: Sequence[MeasurePanel], slope: str | None) -> Figure:
     columns = 2 if len(panels) == 4 else min(len(panels), _PANELS_A_ROW)
     rows = -(-len(panels) // columns)
     figure = Figure((_SIZE_INCHES[0] * columns / _PANELS_A_ROW, _PANEL_INCHES * rows), layout="constrained")
@@ -126,7 +126,7 @@ def _measures_page(panels: Sequence[Panel], slope: str | None) -> Figure:
     return figure
 
 
-def _draw_groups(axes: Axes, groups: Mapping[str, Group]) -> None:
+def _draw_groups(axes: Axes, groups: Mapping[str, GroupValues]) -> None:
     """A dot for each person, beside the mean and its interval."""
     for place, (group, colour) in enumerate(zip(groups.values(), _GROUP_COLOURS, strict=False)):
         jitter = np.random.default_rng(0).uniform(-0.28, 0.1, len(group.values))
@@ -139,7 +139,7 @@ def _draw_groups(axes: Axes, groups: Mapping[str, Group]) -> None:
     axes.set_xlim(-0.6, len(groups) - 0.4)
 
 
-def _draw_slopes(axes: Axes, groups: Mapping[str, Group], slope: str) -> None:
+def _draw_slopes(axes: Axes, groups: Mapping[str, GroupValues], slope: str) -> None:
     for (name, group), colour in zip(groups.items(), _GROUP_COLOURS, strict=False):
         label = f"{name} (n = {len(group.values)})"
         axes.scatter(group.slope_values, group.values, 7, colour, alpha=0.6, linewidths=0, label=label)

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -11,11 +10,12 @@ from adflow.bids import names
 from adflow.bids.results import Result
 from adflow.files import read_json
 from adflow.reports.scatter import Y_SPAN, Axis, axis
+from adflow.stats.norms.centiles import Centiles, CentilesFile, NormsFacts, PersonFacts
 from adflow.stats.norms.measures import MEASURES, NORMED, Measure
-from adflow.stats.norms.outputs import Centiles
-from adflow.stats.norms.scores import OK, STATUSES, Comparison, Score
+from adflow.stats.norms.scores import OK, STATUSES, ScoredMeasure
 
 _THICKNESS_SHOWN = ("cortex_thickness", "ad_signature_thickness", "entorhinal_thickness")
+_SHOWN = {*MEASURES, *(side + name for name in _THICKNESS_SHOWN for side in ("", "left_", "right_"))}
 _X_SPAN = (42, 322)
 """It leaves room for the centiles' names."""
 
@@ -23,15 +23,15 @@ _X_SPAN = (42, 322)
 @dataclass(frozen=True)
 class ScanNorms:
     result: Result
-    about: dict[str, Any]
-    person: dict[str, Any]
-    scores: dict[str, Score]
+    about: NormsFacts
+    person: PersonFacts
+    scores: dict[str, ScoredMeasure]
     centiles: dict[str, Centiles]
 
     @property
-    def rows(self) -> list[list[Score]]:
+    def rows(self) -> list[list[ScoredMeasure]]:
         """For each structure with a comparison: both sides together, then left and right if it has sides."""
-        by_title: dict[str, list[Score]] = {}
+        by_title: dict[str, list[ScoredMeasure]] = {}
         for score in self.scores.values():
             by_title.setdefault(score.measure.title, []).append(score)
         return [row for row in by_title.values() if any(score.comparison for score in row)]
@@ -45,10 +45,11 @@ class ScanNorms:
                 reasons.setdefault(score.status, []).append(score.measure.title.lower())
         return reasons
 
-    def age_compared(self, score: Score) -> int:
-        """Results of norms that had one range of ages for all measures do not record it."""
-        youngest, oldest = self.about["ages"]
-        return (score.comparison and score.comparison.age) or min(max(self.person["age"], youngest), oldest)
+    def age_compared(self, score: ScoredMeasure) -> int:
+        if score.comparison and score.comparison.age:
+            return score.comparison.age
+        youngest, oldest = self.about.ages  # Up to 0.3.0, all measures had these ages.
+        return min(max(self.person.age or youngest, youngest), oldest)
 
     @property
     def beyond(self) -> dict[int, list[str]]:
@@ -106,21 +107,23 @@ def read_opening(out_dir: Path, results: Iterable[Result]) -> Opening | None:
 
 
 def _read(out_dir: Path, result: Result) -> ScanNorms | None:
-    try:
-        folder = result.norms_folder(out_dir)
-        result.scan.path(folder, names.NORMS).stat()  # It appears last.
-        content = read_json(result.scan.path(folder, names.CENTILES))
-        scores = {
-            name: Score(NORMED[name], s["value"], s["status"], s["nearest"] and Comparison(**s["nearest"]))
-            for name, s in content["Scores"].items()
-            if name in MEASURES or name.removeprefix("left_").removeprefix("right_") in _THICKNESS_SHOWN
-        }
-        centiles = {name: Centiles(**lines) for name, lines in content["Centiles"].items()}
-        if not result.usable:  # It may have been rated as failed since.
-            scores, centiles = {name: Score(NORMED[name], None, "failed_qc") for name in scores}, {}
-        return ScanNorms(result, content["About"], content["Person"], scores, centiles)
-    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+    """None if the scan's norms are missing, unfinished or damaged."""
+    folder = result.norms_folder(out_dir)
+    if not result.scan.path(folder, names.NORMS).exists():  # It is published last.
         return None
+    try:
+        stored = CentilesFile.model_validate(read_json(result.scan.path(folder, names.CENTILES)))
+    except (OSError, ValueError):
+        return None
+    scores = {
+        name: ScoredMeasure(NORMED[name], score.value, score.status, score.nearest)
+        for name, score in stored.scores.items()
+        if name in _SHOWN
+    }
+    if not result.usable:  # It may have been rated as failed since.
+        failed = {name: ScoredMeasure(NORMED[name], None, "failed_qc") for name in scores}
+        return ScanNorms(result, stored.about, stored.person, failed, {})
+    return ScanNorms(result, stored.about, stored.person, scores, stored.centiles)
 
 
 def _chart(measure: Measure, shown: ScanNorms, scans: Sequence[ScanNorms]) -> Chart:
@@ -162,7 +165,7 @@ def _visit(measure: Measure, norms: ScanNorms, drawn: Centiles) -> tuple[int | N
 
     If the chart is drawn for another voxel size or head size, the value is shifted to keep its percentile.
     """
-    age, value, own = norms.person["age"], norms.scores[measure.name].value, norms.centiles[measure.name]
+    age, value, own = norms.person.age, norms.scores[measure.name].value, norms.centiles[measure.name]
     assert value is not None
     forward, at = measure.scale.forward, own.ages[-1] if age is None else age
     shift = forward(np.interp(at, drawn.ages, drawn.median)) - forward(np.interp(at, own.ages, own.median))

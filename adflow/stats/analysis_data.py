@@ -15,7 +15,7 @@ from adflow.data.regions import CORTEX, measure_name, on_side
 from adflow.errors import DatasetError
 from adflow.imaging.template import region_names
 from adflow.stats.analysis.design import Design, build_design
-from adflow.stats.analysis.formula import SCANNER, TIME, Model, Variable, variables_in
+from adflow.stats.analysis.formula import SCANNER, TIME, LinearModel, Variable, variables_in
 from adflow.stats.analysis.sample import choose_sample
 from adflow.stats.rates import REGISTRATION, GroupChange, gather_change
 from adflow.study.flags import excluding
@@ -28,7 +28,7 @@ _SITES = ("site", SCANNER)
 
 @dataclass(frozen=True)
 class Question:
-    model: Model
+    model: LinearModel
     conditions: Sequence[Condition]
     measures: Sequence[str] = ()
     """As the user named them. If there are any, no maps are fitted."""
@@ -98,14 +98,19 @@ def _first_scans(study: Study, usable: Selected[ScanRow], question: Question, sp
         usable = usable.keep(lambda row: grey_matter(row).exists(), "without a grey matter map")
     design, rows = _design(study, usable, question)
     regions = [measure_name(region) for region in region_names().values()]
-    usual = [*regions, "hippocampus", *(name for name in TISSUES if name != "icv"), *_further(study)]
+    usual = [
+        *regions,
+        "hippocampus",
+        *(name for name in TISSUES if name != "icv"),
+        *_thickness_and_atlases(study),
+    ]
     measures = find_measures(question.measures or usual, study.measures)
     values = [{name: measure.read(row.result) for name, measure in measures.items()} for row in rows]
     maps = [] if question.measures else [grey_matter(row) for row in rows]
     return _data(design, rows, measures, values, maps, question)
 
 
-def _further(study: Study) -> list[str]:
+def _thickness_and_atlases(study: Study) -> list[str]:
     """What is tested by default beside the volumes: thickness, and the user's atlases."""
     cortex = [measure_name(f"{region} thickness") for region in on_side("", CORTEX)]
     atlases = [name for name in study.measures if name not in MEASURES]
@@ -148,7 +153,7 @@ def _rates(
     registered = {
         rate["region"]: None for own in rates for rate in own if rate["measured_by"] == REGISTRATION
     }
-    usual = [name for name in (*registered, *_further(study)) if name in study.measures]
+    usual = [name for name in (*registered, *_thickness_and_atlases(study)) if name in study.measures]
     measures = find_measures(question.measures or usual, study.measures)
     if flagged := sum(any(rate["flags"] for rate in own if rate["region"] in measures) for own in rates):
         design.cautions.append(
@@ -174,7 +179,7 @@ def _design(study: Study, candidates: Selected[ScanRow], question: Question) -> 
     return design, rows
 
 
-def _unmodelled_sites(model: Model, design: Design, rows: Sequence[ScanRow]) -> Iterator[str]:
+def _unmodelled_sites(model: LinearModel, design: Design, rows: Sequence[ScanRow]) -> Iterator[str]:
     if any(design.sample.codings[variable].is_site for variable in variables_in(design.terms)):
         return
     for column in _SITES:

@@ -50,14 +50,18 @@ def _numbers(cells: list[list[str]], equal_variances: bool) -> tuple[list[str], 
     return summaries, _test_means(groups, equal_variances)
 
 
-def _test_means(groups: list[list[float]], pooled: bool) -> tuple[Any, ...]:
+def _test_means(groups: list[list[float]], equal_variances: bool) -> tuple[Any, ...]:
+    """The test's name, statistic and p, or nothing if there can be none."""
     if len(groups) == 2:
-        return "Student's t" if pooled else "Welch's t", *t_test(*groups, pooled=pooled)
-    if len(groups) < 2 or not (any if pooled else all)(map(np.ptp, groups)):
-        return ()
-    name, test = ("ANOVA F", stats.f_oneway) if pooled else ("Alexander-Govern", stats.alexandergovern)
-    result = test(*groups)
-    return name, result.statistic, result.pvalue
+        name = "Student's t" if equal_variances else "Welch's t"
+        return name, *t_test(*groups, equal_variances=equal_variances)
+    varies = [np.ptp(values) > 0 for values in groups]
+    if len(groups) > 2 and equal_variances and any(varies):
+        return "ANOVA F", *stats.f_oneway(*groups)
+    if len(groups) > 2 and all(varies):
+        result = stats.alexandergovern(*groups)
+        return "Alexander-Govern", result.statistic, result.pvalue
+    return ()
 
 
 def _categories(cells: list[list[str]]) -> tuple[list[str], tuple[Any, ...]]:

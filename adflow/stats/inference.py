@@ -184,7 +184,7 @@ def proportion(hits: ArrayLike, persons: ArrayLike, inflation: float = 1) -> Int
 
 
 def t_test(
-    first: Sequence[float], second: Sequence[float], *, paired: bool = False, pooled: bool = True
+    first: Sequence[float], second: Sequence[float], *, paired: bool = False, equal_variances: bool = True
 ) -> tuple[float, float]:
     """Student's, Welch's or the paired t, and its two-sided p. NaN if nothing varies."""
     if min(len(first), len(second)) < 2:
@@ -197,7 +197,7 @@ def t_test(
         moments = [
             value for side in (first, second) for value in (np.mean(side), np.std(side, ddof=1), len(side))
         ]
-        result = stats.ttest_ind_from_stats(*moments, equal_var=pooled)
+        result = stats.ttest_ind_from_stats(*moments, equal_var=equal_variances)
     return float(result.statistic), float(result.pvalue)
 
 

@@ -71,9 +71,9 @@ def rates(rows: Sequence[Row]) -> list[Row]:
     for row in rows:
         by_region[row["region"]].append(row)
     found = []
-    for own in by_region.values():
-        volumes = {Scan(row["scan"]): row["volume_ml"] for row in own}
-        found.append(_rate(own[0], volumes, times, weights) | {"measured_by": REGISTRATION})
+    for visits in by_region.values():
+        volumes = {Scan(row["scan"]): row["volume_ml"] for row in visits}
+        found.append(_rate(visits[0], volumes, times, weights) | {"measured_by": REGISTRATION})
     return found
 
 
@@ -86,7 +86,7 @@ def _single_scan_rates(course: Course, measures: Iterable[Measure]) -> Iterator[
     cells = [split_flags(cell) for cell in {row["flags"] for row in course.rows}]
     flags = SEPARATOR.join(flag for flag in cells[0] if all(flag in others for others in cells))
     for measure in measures:
-        if measure.name in registered or measure.scale is PLAIN:  # which may be negative
+        if measure.name in registered or measure.scale is PLAIN:  # It may be negative.
             continue
         values = {result.scan: measure.read(result) for result in course.results}
         if any(values.values()):
@@ -112,7 +112,7 @@ def _rate(
         logs = {scan: math.log(value) for scan, value in values.items() if value}
         if weights.keys() <= logs.keys() and Flag.COPY not in flags:
             slope = sum(weight * logs[scan] for scan, weight in weights.items())
-            rate = round(100 * math.expm1(min(slope, 100)), 3) + 0.0
+            rate = round(100 * math.expm1(min(slope, 100)), 3) + 0.0  # Adding 0.0 turns −0.0 into 0.0.
     return {column: first[column] for column in ("participant_id", "region", "scale", "timed_by")} | {
         "scans": len(weights or values),
         "years": span,

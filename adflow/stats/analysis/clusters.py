@@ -48,8 +48,10 @@ def find_clusters(finding: Finding, least_voxels: int) -> Clusters:
     thresholded, rows = np.zeros_like(z), []
     for number, voxels in enumerate(kept, 1):
         thresholded[voxels] = z[voxels]
-        about = {"contrast": finding.contrast.name, "cluster": number, **_extent(voxels)}
-        rows += [about | _peak(finding, voxel) | {"peak": n} for n, voxel in enumerate(_peaks(z, voxels), 1)]
+        cluster = {"contrast": finding.contrast.name, "cluster": number, **_extent(voxels)}
+        rows += [
+            cluster | _peak(finding, voxel) | {"peak": n} for n, voxel in enumerate(_peaks(z, voxels), 1)
+        ]
     return Clusters(finding.z.with_data(thresholded), rows, len(kept), len(found) - len(kept))
 
 

@@ -151,7 +151,7 @@ def _with_contrasts(
 
 
 def _steps(coding: Coding) -> Iterator[tuple[int, int]]:
-    """Each pair of levels, the later first; or for a number, one unit."""
+    """Each pair of levels, the later first, except that AD goes before MCI. For a number, one unit."""
     for first, second in itertools.combinations(range(len(coding.levels) or 2), 2):
         swap = coding.levels and (coding.levels[first], coding.levels[second]) == ("AD", "MCI")
         yield (first, second) if swap else (second, first)

@@ -44,7 +44,7 @@ TIME = Variable("years")
 
 
 @dataclass(frozen=True)
-class Model:
+class LinearModel:
     terms: list[Term]
     """In a model of change, what the rate of change depends on."""
     tests: list[Term]
@@ -77,7 +77,7 @@ def variables_in(terms: Iterable[Term]) -> list[Variable]:
     return list(dict.fromkeys(variable for term in terms for variable in term))
 
 
-def read_model(analysis: Analysis) -> Model:
+def read_model(analysis: Analysis) -> LinearModel:
     """The model of ``--formula``, or else of ``--label-column`` and ``--covariates``."""
     if analysis.formula is not None and analysis.covariates:
         raise DatasetError("With --formula, write the covariates in the formula and leave out --covariates.")
@@ -107,11 +107,11 @@ def read_model(analysis: Analysis) -> Model:
     found = list(dict.fromkeys(_find(test, effects) for test in wanted))
     used = set(map(str, variables_in(effects)))
     idle = [variable for variable in variables_in(terms) if str(variable) not in used]
-    model = Model(effects, found, bool(rates), label, frozenset(optional), without_time=idle)
+    model = LinearModel(effects, found, bool(rates), label, frozenset(optional), without_time=idle)
     return _with_site(model, _column(analysis.harmonize)) if analysis.harmonize else model
 
 
-def _with_site(model: Model, site: str) -> Model:
+def _with_site(model: LinearModel, site: str) -> LinearModel:
     """The site stays in the model: after ComBat, tests without it are too liberal."""
     if model.of_change:
         raise DatasetError(

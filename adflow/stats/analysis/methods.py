@@ -10,7 +10,7 @@ from adflow.bids.results import ICV
 from adflow.cohort.conditions import Condition
 from adflow.stats.analysis.clusters import PEAK_DISTANCE_MM
 from adflow.stats.analysis.design import EVEN_YEARS, Design
-from adflow.stats.analysis.formula import Model, Term, Variable, term_name, variables_in
+from adflow.stats.analysis.formula import LinearModel, Term, Variable, term_name, variables_in
 from adflow.stats.analysis.options import ALPHA, Analysis
 from adflow.stats.analysis.sample import LEAST_PEOPLE, Coding, counts
 from adflow.stats.analysis.vbm import GRID, LEAST_GM
@@ -23,7 +23,7 @@ _UNITS = {"age": "years", "follow_up_years": "years"}
 
 
 def methods_paragraph(
-    analysis: Analysis, model: Model, design: Design, measures: Mapping[Measure, Design]
+    analysis: Analysis, model: LinearModel, design: Design, measures: Mapping[Measure, Design]
 ) -> str:
     """``measures`` are those that were tested, each with its own design."""
     sentences = [
@@ -54,14 +54,15 @@ def with_unit(column: str) -> str:
     return f"{in_words(column).removesuffix(f' {unit}')}, {unit}" if unit else in_words(column)
 
 
-def written_formula(model: Model, design: Design) -> str:
+def written_formula(model: LinearModel, design: Design) -> str:
     rates = [(), *design.terms] if model.of_change else []
     return " + ".join([*map(term_name, design.terms), *map(model.written, rates)])
 
 
-def group_sizes(model: Model, design: Design) -> dict[str, int]:
+def group_sizes(model: LinearModel, design: Design) -> dict[str, int]:
     """Of the first tested variable that has groups."""
-    return next((c.sizes for v in variables_in(model.tests) if (c := design.sample.codings[v]).levels), {})
+    codings = (design.sample.codings[variable] for variable in variables_in(model.tests))
+    return next((coding.sizes for coding in codings if coding.levels), {})
 
 
 def describe_coding(design: Design) -> dict[str, str]:
@@ -103,7 +104,7 @@ def _effect(term: Term) -> str:
     return f"the effect of {_term(term)}" if len(term) == 1 else _term(term)
 
 
-def _people(analysis: Analysis, model: Model, design: Design) -> Iterator[str]:
+def _people(analysis: Analysis, model: LinearModel, design: Design) -> Iterator[str]:
     sample, sizes = design.sample, group_sizes(model, design)
     groups = f" ({listed(f'{size} {name}' for name, size in sizes.items())})" if sizes else ""
     scans = "scans at two or more visits" if model.of_change else "their earliest eligible scan"
@@ -114,7 +115,7 @@ def _people(analysis: Analysis, model: Model, design: Design) -> Iterator[str]:
         yield f"{total} {'scan was' if total == 1 else 'scans were'} left out: {counts(sample.left_out)}."
 
 
-def _model(model: Model, design: Design) -> Iterator[str]:
+def _model(model: LinearModel, design: Design) -> Iterator[str]:
     if model.of_change:
         yield (
             "Each person's rate of change, in percent a year, was the slope of the logarithm of their "
@@ -141,7 +142,7 @@ def _model(model: Model, design: Design) -> Iterator[str]:
         yield f"The model did not include {in_words(name)}, which was {why}."
 
 
-def _regions(model: Model, design: Design, measures: Mapping[Measure, Design]) -> Iterator[str]:
+def _regions(model: LinearModel, design: Design, measures: Mapping[Measure, Design]) -> Iterator[str]:
     if not measures:
         return
     are_few = len(measures) <= _MOST_NAMED
@@ -160,7 +161,7 @@ def _regions(model: Model, design: Design, measures: Mapping[Measure, Design]) -
         )
 
 
-def _voxels(analysis: Analysis, model: Model) -> str:
+def _voxels(analysis: Analysis, model: LinearModel) -> str:
     if model.of_change:
         maps, where = "maps of volume change a year", "of the brain"
     else:

@@ -15,7 +15,7 @@ from adflow.imaging.image import save_image
 from adflow.stats.analysis import clusters, methods, regions, summaries, vbm
 from adflow.stats.analysis.design import Design, build_design
 from adflow.stats.analysis.files import AnalysisFiles
-from adflow.stats.analysis.formula import Model, Variable, variables_in
+from adflow.stats.analysis.formula import LinearModel, Variable, variables_in
 from adflow.stats.analysis.harmonize import harmonize
 from adflow.stats.analysis.options import ALPHA, Analysis
 from adflow.stats.analysis.regions import Block
@@ -32,7 +32,7 @@ _USUALLY_DRAWN = (
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Inputs(Data):
     analysis: Analysis
-    model: Model
+    model: LinearModel
 
 
 def write_results(inputs: Inputs, files: AnalysisFiles, work_dir: Path, threads: int = 1) -> dict[str, Any]:
@@ -67,7 +67,7 @@ def write_results(inputs: Inputs, files: AnalysisFiles, work_dir: Path, threads:
     ]
     measures = {inputs.measures[name]: tested[name] for name in values if name in tested}
     return _description(inputs, measures) | {
-        "Measures": {name: _about(inputs.measures[name], model) for name in values},
+        "Measures": {name: _title_and_unit(inputs.measures[name], model) for name in values},
         "Drawn": drawn,
         "Contrasts": contrasts,
     }
@@ -82,7 +82,7 @@ def _designs(inputs: Inputs, design: Design) -> dict[str, Design]:
     return {name: design if "icv" in measure.needs else without for name, measure in inputs.measures.items()}
 
 
-def _about(measure: Measure, model: Model) -> dict[str, str]:
+def _title_and_unit(measure: Measure, model: LinearModel) -> dict[str, str]:
     return {"Title": measure.words, "Unit": "percent a year" if model.of_change else measure.unit}
 
 
@@ -91,7 +91,7 @@ def _regional_rows(inputs: Inputs, values: pd.DataFrame, fitted: Sequence[region
     found, rows = {(row["contrast"], row["region"]): row for row in fitted}, []
     for contrast in inputs.design.contrasts:
         for name, own in values.items():
-            unit = _about(inputs.measures[name], inputs.model)["Unit"]
+            unit = _title_and_unit(inputs.measures[name], inputs.model)["Unit"]
             row = {"contrast": contrast.name, "region": name, "people": own.count()}
             row |= found.get((contrast.name, name), {})
             row["unit"] = unit if contrast.between_groups else f"{unit} per unit"

@@ -66,7 +66,7 @@ def fit_regions(blocks: Sequence[Block], analysis: Analysis) -> list[Row]:
     table = []
     for number in range(len(blocks[0].design.contrasts) if blocks else 0):
         rows = [row for block in blocks for row in _uncorrected(block, number)]
-        corrected = _corrected(blocks, number, analysis) if len(rows) > 1 else [0]
+        corrected = _corrected(blocks, number, analysis) if len(rows) > 1 else [rows[0]["p"]]
         table += [row | {"p_corrected": max(p, row["p"])} for row, p in zip(rows, corrected, strict=True)]
     return table
 

@@ -12,7 +12,7 @@ from adflow.cohort.conditions import Condition, class_of, controls_first
 from adflow.cohort.tables import Row
 from adflow.cohort.values import parse_number, same_value
 from adflow.errors import DatasetError
-from adflow.stats.analysis.formula import SCANNER, Model, Variable, variables_in
+from adflow.stats.analysis.formula import SCANNER, LinearModel, Variable, variables_in
 from adflow.study.selection import Selected
 
 LEAST_PEOPLE = 3
@@ -54,7 +54,7 @@ class _Candidate:
 
 def choose_sample(
     cells: Mapping[Scan, Row],
-    model: Model,
+    model: LinearModel,
     conditions: Sequence[Condition] = (),
     kind: KindOf = column_kind,
     excluded: Mapping[str, int] | None = None,
@@ -113,7 +113,7 @@ def _texts(rows: Sequence[_Candidate], variable: Variable) -> list[str]:
     return [str(row.cells[variable.column]) for row in rows]
 
 
-def _is_category(variable: Variable, texts: Sequence[str], model: Model, kind: KindOf) -> bool:
+def _is_category(variable: Variable, texts: Sequence[str], model: LinearModel, kind: KindOf) -> bool:
     if variable.is_category or variable.column == model.site:
         return True
     if variable.is_category is None:

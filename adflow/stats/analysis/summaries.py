@@ -31,7 +31,8 @@ def _groups(design: Design) -> Iterator[tuple[str, np.ndarray, dict[Variable, fl
         yield EVERYONE, np.ones(len(design.matrix), bool), {}
         return
     coding = design.sample.codings[variable]
-    for index, level in sorted(enumerate(coding.levels), key=lambda item: item[1] == "AD"):  # after MCI
+    for level in sorted(coding.levels, key=lambda level: level == "AD"):  # AD comes last, after MCI.
+        index = coding.levels.index(level)
         yield level, coding.values == index, {variable: index}
 
 

@@ -41,7 +41,7 @@ _NULL_VOXELS = 10_000
 
 
 @dataclass(frozen=True, eq=False)
-class Maps:
+class SmoothedMaps:
     """Everyone's smoothed voxels of the brain, one person after another in an open file."""
 
     descriptor: int
@@ -86,7 +86,7 @@ class Finding:
 @contextmanager
 def smoothed_maps(
     files: Sequence[Path], fwhm_mm: float, least_mean: float, work_dir: Path, threads: int = 1
-) -> Iterator[Maps]:
+) -> Iterator[SmoothedMaps]:
     """Voxels are tested where the maps differ, and their mean is above ``least_mean``."""
     brain = regrid(template.load_mask(), GRID).data > 0.1
     total, differ, first = np.zeros(brain.sum()), np.zeros(brain.sum(), bool), None
@@ -102,7 +102,7 @@ def smoothed_maps(
         work.flush()
         if not (tested := differ & (total / len(files) > least_mean)).any():
             raise DatasetError("The maps are empty, or all the same: there is nothing to test.")
-        yield Maps(work.fileno(), len(files), brain, tested)
+        yield SmoothedMaps(work.fileno(), len(files), brain, tested)
 
 
 def smoothed(file: Path, fwhm_mm: float) -> Image:
@@ -113,7 +113,7 @@ def smoothed(file: Path, fwhm_mm: float) -> Image:
     return blur(regrid(image, GRID), fwhm_mm / np.sqrt(8 * np.log(2)))
 
 
-def fit_vbm(maps: Maps, design: Design, analysis: Analysis, threads: int = 1) -> Iterator[Finding]:
+def fit_vbm(maps: SmoothedMaps, design: Design, analysis: Analysis, threads: int = 1) -> Iterator[Finding]:
     mask = maps.mask
     for contrast in design.contrasts:
         z, p = fit_voxels(maps.blocks, mask, design, contrast, analysis, threads)
@@ -138,8 +138,8 @@ def fit_voxels(
     z = np.copysign(stats.norm.isf(tail), t).astype(np.float32)
 
     def batches(permute: Callable[[np.random.Generator, int], np.ndarray]) -> Iterable[np.ndarray]:
-        made = in_batches(permute, analysis, threads)
-        return progress_bar(made, f"Permuting {contrast.name}", batch_count(analysis))
+        permuted = in_batches(permute, analysis, threads)
+        return progress_bar(permuted, f"Permuting {contrast.name}", batch_count(analysis))
 
     if analysis.correction == "fdr":
         step = max(len(t) // _NULL_VOXELS, 1)

@@ -43,10 +43,10 @@ def study_norms(
     """Norms of the people who meet every condition in ``select``. ``site`` names a column."""
     site = site and column_key(site)
     controls = find_controls(derivatives, labels, select, site)
-    made = controls[0].result.made
-    assert made
+    provenance = controls[0].result.made
+    assert provenance
     engine, study = output_origin(derivatives)
-    norms = fit_norms(controls, name=name, engine=engine, revision=made.revision, site_column=site)
+    norms = fit_norms(controls, name=name, engine=engine, revision=provenance.revision, site_column=site)
     return _with_thickness(norms, controls).model_copy(update={"study": study})
 
 
@@ -94,7 +94,7 @@ def find_controls(
     derivatives: Path, labels: Path | None, select: Sequence[str] = (), site: str | None = None
 ) -> list[Control]:
     """Each person's earliest scan that can be used. Those left out are named on the console."""
-    output_origin(derivatives)
+    output_origin(derivatives)  # Refuses a folder that adflow did not write.
     conditions = [Condition.parse(text) for text in select]
     columns = [condition.column for condition in conditions]
     study = Study.of_derivatives(derivatives, scans_with(derivatives, QC), labels)

@@ -25,6 +25,7 @@ _GROWTH_PRIOR_SD = 0.5
 _CONTRAST_MARGIN = 0.05
 """Added to three standard deviations of the controls' contrast, since age and disease change it a little."""
 _ALIKE = 0.1
+"""Two scans of a control count as alike if their volumes differ by less than this share."""
 MOST_VOXEL_NOISE = math.sqrt(1.2**2 - 1)
 """In standard deviations of the norms. More would widen the spread of healthy people's z beyond 1.2."""
 

@@ -1,9 +1,8 @@
 """A scan's two files of norms: the table, and what its report draws."""
 
-import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from statistics import NormalDist
 from typing import Any
@@ -16,11 +15,12 @@ from adflow.bids.results import result_in_tables
 from adflow.bids.tsv import write_tsv
 from adflow.captions import Caption
 from adflow.cohort.labels import publishable_age
-from adflow.files import file_digest, write_text
+from adflow.files import file_digest
+from adflow.stats.norms.centiles import Centiles, CentilesFile, NormsFacts, PersonFacts, StoredScore
 from adflow.stats.norms.curves import Person
 from adflow.stats.norms.file import Norms, read_norms
 from adflow.stats.norms.people import whole_years, with_head
-from adflow.stats.norms.scores import OK, STATUSES, Score, ages_covered, nearest, score_scan
+from adflow.stats.norms.scores import OK, STATUSES, ScoredMeasure, ages_covered, nearest, score_scan
 
 CHARTED = (
     "hippocampus",
@@ -37,17 +37,6 @@ _CHART_POINTS = 16
 _Z_DRAWN = 4
 """Far from the data, an interval would otherwise run off any chart."""
 _Z_95TH = NormalDist().inv_cdf(0.95)
-
-
-@dataclass(frozen=True)
-class Centiles:
-    """One measure at each of some ages, for people of one sex and head size."""
-
-    ages: list[int]
-    median: list[float]
-    fifth: list[list[float]]
-    """At each age: the centile, and the ends of its 95% interval."""
-    ninety_fifth: list[list[float]]
 
 
 @Caption("Normative comparison", "regression on healthy people", "z-scores, percentiles")
@@ -68,44 +57,36 @@ def compare_with_norms(
     result = replace(result, verdict=verdict or result.verdict)
     person = with_head(Person(whole_years(age), sex, site=site), result)
     scores = score_scan(norms, result, person, (engine, revision) == (norms.engine, norms.revision))
-    shared = dict(
-        zip(
-            SHARED_COLUMNS,
-            (publishable_age(age), person.sex, norms.name, file_digest(norms_file)[:16]),
-            strict=True,
-        )
-    )
-    table = write_tsv(
-        folder / names.NORMS, [_row(score) | shared for score in scores], [*_COLUMNS, "status", *shared]
-    )
-    drawn = {
-        "About": norms.model_dump(include={"name", "description"})
-        | norms.reference.model_dump(include={"ages", "sexes", "icv_ml"}),
-        "Person": {"age": publishable_age(age), "sex": person.sex, "icv": person.icv},
-        "Scores": {
-            s.measure.name: {
-                "value": s.value,
-                "status": s.status,
-                "nearest": s.comparison and asdict(s.comparison),
-            }
-            for s in scores
+    facts = (publishable_age(age), person.sex, norms.name, file_digest(norms_file)[:16])
+    shared = dict(zip(SHARED_COLUMNS, facts, strict=True))
+    rows = [_row(score) | shared for score in scores]
+    table = write_tsv(folder / names.NORMS, rows, [*_COLUMNS, "status", *shared])
+    drawn = CentilesFile(
+        about=NormsFacts(
+            name=norms.name,
+            description=norms.description,
+            **norms.reference.model_dump(include={"ages", "sexes", "icv_ml"}),
+        ),
+        person=PersonFacts(age=publishable_age(age), sex=person.sex, icv=person.icv),
+        scores={
+            s.measure.name: StoredScore(value=s.value, status=s.status, nearest=s.comparison) for s in scores
         },
-        "Centiles": {
-            score.measure.name: asdict(_centiles(norms, score, person))
+        centiles={
+            score.measure.name: _centiles(norms, score, person)
             for score in scores
             if score.measure.name in CHARTED and (score.comparison or score.status == "missing_age")
         },
-    }
-    return [table, write_text(folder / names.CENTILES, json.dumps(drawn, allow_nan=False) + "\n")]
+    )
+    return [table, drawn.write(folder / names.CENTILES)]
 
 
-def _row(score: Score) -> dict[str, Any]:
+def _row(score: ScoredMeasure) -> dict[str, Any]:
     row = {"measure": score.measure.name, "value": score.value, "unit": score.measure.unit}
     numbers = asdict(score.comparison) if score.comparison and score.status == OK else {}
     return row | numbers | {"status": score.status}
 
 
-def _centiles(norms: Norms, score: Score, person: Person) -> Centiles:
+def _centiles(norms: Norms, score: ScoredMeasure, person: Person) -> Centiles:
     ages = sorted(
         set(np.linspace(*ages_covered(norms, score.measure), _CHART_POINTS).round().astype(int).tolist())
     )
@@ -117,7 +98,8 @@ def _centiles(norms: Norms, score: Score, person: Person) -> Centiles:
             for e in expected
         ]
 
-    return Centiles(ages, [round(e.value(0), 3) for e in expected], line(-_Z_95TH), line(_Z_95TH))
+    median = [round(e.value(0), 3) for e in expected]
+    return Centiles(ages=ages, median=median, fifth=line(-_Z_95TH), ninety_fifth=line(_Z_95TH))
 
 
 def group_row(rows: Sequence[Mapping[str, str]]) -> dict[str, str] | None:

@@ -46,7 +46,7 @@ class Comparison:
 
 
 @dataclass(frozen=True)
-class Score:
+class ScoredMeasure:
     measure: Measure
     value: float | None
     status: str
@@ -61,7 +61,7 @@ class Score:
         return {"low": low, "high": high, "either": low or high}[self.measure.atrophy]
 
 
-def score_scan(norms: Norms, result: Result, person: Person, same_method: bool = True) -> list[Score]:
+def score_scan(norms: Norms, result: Result, person: Person, same_method: bool = True) -> list[ScoredMeasure]:
     """``same_method`` says whether the result has the norms' engine and method revision.
 
     One of the norms' own controls is compared with the others.
@@ -72,7 +72,7 @@ def score_scan(norms: Norms, result: Result, person: Person, same_method: bool =
 
 def _score(
     norms: Norms, measure: Measure, result: Result, person: Person, same_method: bool, digest: str
-) -> Score:
+) -> ScoredMeasure:
     value, model = measure.read(result) if result.usable else None, _model(norms, measure, measure.needs)
     reference, needs = norms.reference_of(model), model.covariates
     refusals = {
@@ -88,7 +88,7 @@ def _score(
         "missing_age": person.age is None,
     }
     if status := next((status for status, applies in refusals.items() if applies), None):
-        return Score(measure, value, status)
+        return ScoredMeasure(measure, value, status)
     assert value is not None
     youngest, oldest = reference.ages
     doubts = {
@@ -101,7 +101,9 @@ def _score(
     expected = nearest(norms, measure, person)
     if digest in reference.digests:
         expected = expected.without(value)
-    return Score(measure, value, status, _compare(expected, value, _nearest_age(norms, measure, person)))
+    return ScoredMeasure(
+        measure, value, status, _compare(expected, value, _nearest_age(norms, measure, person))
+    )
 
 
 def ages_covered(norms: Norms, measure: Measure) -> tuple[int, int]:
