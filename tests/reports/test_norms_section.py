@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from adflow.bids.names import Scan
+from adflow.bids.names import CENTILES, Scan
 from adflow.bids.tsv import write_tsv
+from adflow.files import read_json, write_json
 from adflow.reports.norms import read_opening
 from adflow.reports.page import write_page
 from adflow.reports.participant import Section
@@ -93,3 +94,17 @@ def test_a_scan_that_was_rated_as_failed_later_leaves_the_chart(tmp_path):
     first, last = before.others[0].result, replace(before.shown.result, verdict="fail")
     after = read_opening(page.parent, [first, last])
     assert (after.shown.result, len(after.charts[0].visits), after.others[0].rows) == (first, 1, [])
+
+
+def test_centiles_of_030_are_read_and_damaged_ones_left_out(tmp_path):
+    before, page, _ = opened(tmp_path, [60])
+    result = before.shown.result
+    file = result.scan.path(result.norms_folder(page.parent), CENTILES)
+    content = read_json(file)
+    for score in content["Scores"].values():
+        (score["nearest"] or {}).pop("age", None)
+    write_json(file, content)
+    shown = read_opening(page.parent, [result]).shown
+    assert shown.age_compared(shown.scores["hippocampus"]) == 60 and len(shown.rows) == len(before.shown.rows)
+    write_json(file, content | {"Person": []})
+    assert read_opening(page.parent, [result]) is None
