@@ -15,6 +15,7 @@ ifneq ($(TORCH_BUILD),)
 	$(BIN)/pip install --quiet --constraint .ci/constraints.txt --index-url https://download.pytorch.org/whl/$(TORCH_BUILD) torch
 endif
 	$(BIN)/pip install --quiet --constraint .ci/constraints.txt --editable '.[dev]'
+	$(BIN)/python -m compileall -q adflow
 	touch $@
 
 demo: install

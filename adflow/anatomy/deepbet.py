@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from adflow.imaging.sampling import as_tensor, cpu_has_bfloat16, full_precision
+from adflow.imaging.devices import cpu_has_bfloat16, full_precision
+from adflow.imaging.sampling import as_tensor
 
 WHOLE_HEAD = "bbox_model"
 """Finds the brain roughly in a whole field of view."""

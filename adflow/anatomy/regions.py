@@ -8,9 +8,10 @@ from adflow.anatomy.temporal.entorhinal import fit_lobes, refine_entorhinal
 from adflow.anatomy.temporal.hippocampus import find_hippocampus
 from adflow.captions import Caption
 from adflow.imaging import template
+from adflow.imaging.devices import full_precision
 from adflow.imaging.image import Image
 from adflow.imaging.resample import sample_at
-from adflow.imaging.sampling import Voxels, full_precision
+from adflow.imaging.sampling import Voxels
 from adflow.imaging.threads import each, together
 from adflow.imaging.transforms import Warp
 

@@ -2,10 +2,8 @@
 
 import itertools
 import math
-import sys
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
-from functools import cache, cached_property, lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 import torch
@@ -13,7 +11,6 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn import functional
 
-from adflow.errors import AdflowError
 from adflow.imaging import opencv
 from adflow.imaging.threads import each
 
@@ -173,37 +170,3 @@ def gradient(data: Tensor) -> Tensor:
 def quantile(values: Tensor, share: float) -> Tensor:
     """The nearest of the values. ``torch.quantile`` would sort them all."""
     return values.kthvalue(round(share * (len(values) - 1)) + 1).values
-
-
-def resolve_device(name: str) -> str:
-    """``auto`` is the GPU, if there is one that works."""
-    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
-        return "cpu"
-    if not torch.cuda.is_available():
-        cause = "finds no GPU" if torch.version.cuda else "finds no GPU: it is a build for the CPU only"
-        raise AdflowError(f"--device cuda was given, but PyTorch {cause}.")
-    return "cuda" if _gpu_works(required=name == "cuda") else "cpu"
-
-
-@cache
-def _gpu_works(required: bool) -> bool:
-    """PyTorch also lists a GPU that is too old for its build. Only a first computation shows that."""
-    try:
-        return torch.ones(1, device="cuda").add(1).item() == 2
-    except RuntimeError as error:
-        said = str(error).partition("\n")[0]
-        cause = f"PyTorch cannot use the GPU ({said}). It may need a build for an older CUDA."
-    if required:
-        raise AdflowError(cause)
-    print(f"{cause} The CPU is used.", file=sys.stderr)
-    return False
-
-
-def cpu_has_bfloat16() -> bool:
-    """Whether convolutions are faster in 16 bits, by about half. PyTorch 2.10 and older do not say."""
-    return bool(getattr(torch.cpu, "get_capabilities", dict)().get("avx512_bf16"))
-
-
-def full_precision() -> AbstractContextManager[None]:
-    """On a GPU, convolve repeatably and in full float32: cuDNN's default keeps three digits."""
-    return torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)

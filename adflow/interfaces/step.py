@@ -21,9 +21,9 @@ from nipype.interfaces.base import (
 from adflow import __version__
 from adflow.anatomy.pose import Pose
 from adflow.captions import Caption
+from adflow.imaging.devices import resolve_device
 from adflow.imaging.grid import Grid
 from adflow.imaging.image import Image, load_grid, load_image, save_work_image
-from adflow.imaging.sampling import resolve_device
 from adflow.imaging.threads import each, repeatable_threads
 from adflow.imaging.transforms import Warp
 

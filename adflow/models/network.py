@@ -16,8 +16,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from adflow.errors import ModelError
+from adflow.imaging.devices import full_precision
 from adflow.imaging.grid import MNI_GRID, Grid
-from adflow.imaging.sampling import full_precision
 from adflow.models.inputs import input_grid, input_shape, with_slice_number
 from adflow.models.own_code import failure, own_module
 from adflow.models.recipe import OWN_NETWORK, Recipe

@@ -21,7 +21,7 @@ from adflow.bids.provenance import read_provenance
 from adflow.bids.results import method_cells
 from adflow.cohort.labels import ADULT, publishable_age
 from adflow.errors import DatasetError
-from adflow.imaging.sampling import full_precision
+from adflow.imaging.devices import full_precision
 from adflow.imaging.threads import on_each_core
 from adflow.models.folder import AGE_MARGIN, MODEL, ModelInfo, check_models, resolve_model
 from adflow.models.inputs import InputError, encode_covariates, input_shape, prepare_input

@@ -14,8 +14,9 @@ from torch import Tensor
 from adflow.bids.names import sidecar, space_of
 from adflow.bids.products import template_reference
 from adflow.files import write_json
+from adflow.imaging.devices import full_precision
 from adflow.imaging.image import Image, save_image
-from adflow.imaging.sampling import full_precision, smooth
+from adflow.imaging.sampling import smooth
 from adflow.models.folder import ModelInfo, bids_label
 from adflow.models.inputs import input_grid
 from adflow.models.network import Network

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from adflow.imaging.sampling import resolve_device
+from adflow.imaging.devices import resolve_device
 from adflow.models.decision import vote
 from adflow.models.folder import MODEL, ModelInfo, fingerprint, read_model, weights_name
 from adflow.models.inputs import InputError

@@ -17,7 +17,7 @@ from adflow.cohort.confounds import confound_warning
 from adflow.cohort.conversion import Outcome
 from adflow.errors import DatasetError, ModelError
 from adflow.files import atomic, file_digest, write_json
-from adflow.imaging.sampling import resolve_device
+from adflow.imaging.devices import resolve_device
 from adflow.models.architectures import IMAGENET_SHA256
 from adflow.models.folder import (
     bids_label,

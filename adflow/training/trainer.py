@@ -17,7 +17,7 @@ from tqdm import tqdm
 
 from adflow.errors import ModelError
 from adflow.files import atomic
-from adflow.imaging.sampling import cpu_has_bfloat16
+from adflow.imaging.devices import cpu_has_bfloat16
 from adflow.models.decision import FLOOR
 from adflow.models.inputs import Packed, input_grid
 from adflow.models.network import Network
@@ -43,7 +43,9 @@ class Trainer:
     def __init__(self, network: Network, recipe: Recipe, device: torch.device) -> None:
         self.network, self.recipe, self.device = network.to(device), recipe, device
         self.optimizer = make_optimizer(network, recipe.training)
-        self.mixed = recipe.training.mixed_precision and (device.type == "cuda" or cpu_has_bfloat16())
+        # On a CPU, bfloat16 needs the safe convolutions of models.layers, which a user's network may lack.
+        gains_on_cpu = cpu_has_bfloat16() and not recipe.network.code_sha256
+        self.mixed = recipe.training.mixed_precision and (device.type == "cuda" or gains_on_cpu)
         # A GPU's float16 needs its gradients scaled. A CPU's bfloat16 has the range of float32.
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.mixed and device.type == "cuda")
         self.grid = input_grid(recipe.input)

@@ -8,7 +8,8 @@ from tests.datasets import demo_head
 
 
 @pytest.mark.parametrize("network", [deepbet.WHOLE_HEAD, deepbet.CLOSE_UP])
-def test_our_layers_give_the_published_networks_results(network):
+def test_our_layers_give_the_published_networks_results(network, monkeypatch):
+    monkeypatch.setattr(deepbet, "cpu_has_bfloat16", lambda: False)
     head = demo_head(2)
     volume = regrid(head, head.grid.with_spacing(head.grid.spacing * head.grid.shape / (64, 96, 64))).data
     data = torch.from_numpy(volume).clamp(0, 1000)
@@ -18,3 +19,12 @@ def test_our_layers_give_the_published_networks_results(network):
         )
     assert 0.1 < expected[0, 1].mean() < 0.5
     np.testing.assert_allclose(deepbet.brain_probability(network, volume, "cpu"), expected[0, 1], atol=1e-4)
+
+
+def test_bfloat16_gives_nearly_the_same_mask(monkeypatch):
+    head, masks = demo_head(2), []
+    volume = regrid(head, head.grid.with_spacing(head.grid.spacing * head.grid.shape / (64, 96, 64))).data
+    for has_bfloat16 in (False, True):
+        monkeypatch.setattr(deepbet, "cpu_has_bfloat16", lambda answer=has_bfloat16: answer)
+        masks.append(deepbet.brain_probability(deepbet.CLOSE_UP, volume, "cpu") > 0.5)
+    assert np.count_nonzero(masks[0] != masks[1]) < 0.002 * np.count_nonzero(masks[0])

@@ -10,7 +10,7 @@ import torch
 from adflow.cli.parser import build_parser
 from adflow.engines import registry
 from adflow.errors import AdflowError, ScanError
-from adflow.imaging import sampling
+from adflow.imaging import devices
 from adflow.run.execution.worker import Worker
 
 
@@ -40,11 +40,11 @@ def test_a_gpu_that_cannot_compute_is_passed_over_with_the_cause(monkeypatch, ca
 
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch, "ones", no_kernel)
-    monkeypatch.setattr(sampling, "_gpu_works", sampling._gpu_works.__wrapped__)
-    assert sampling.resolve_device("auto") == "cpu"
+    monkeypatch.setattr(devices, "_gpu_works", devices._gpu_works.__wrapped__)
+    assert devices.resolve_device("auto") == "cpu"
     assert "no kernel image" in capsys.readouterr().err
     with pytest.raises(AdflowError, match="no kernel image"):
-        sampling.resolve_device("cuda")
+        devices.resolve_device("cuda")
 
 
 @pytest.mark.parametrize("engine", ["ants", "spm"])

@@ -11,7 +11,8 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from adflow.data import DATA_DIR
-from adflow.imaging.sampling import as_tensor, full_precision
+from adflow.imaging.devices import full_precision
+from adflow.imaging.sampling import as_tensor
 
 WEIGHTS = DATA_DIR / "hippocampus" / "unet.safetensors"
 

@@ -45,7 +45,7 @@ def free_gpu_gb(device: str) -> float | None:
     """The GPU's free memory, or None if the run will be on the CPU."""
     import torch
 
-    from adflow.imaging.sampling import resolve_device
+    from adflow.imaging.devices import resolve_device
 
     return torch.cuda.mem_get_info()[0] / 2**30 if resolve_device(device) == "cuda" else None
 
