@@ -51,5 +51,4 @@ generated: install
 	$(BIN)/python .ci/regenerate.py
 
 benchmarks: install
-	$(BIN)/python -m tests.benchmarks.speed
-	$(BIN)/python -m tests.benchmarks.accuracy benchmark-output
+	$(BIN)/python -m tests.benchmarks.release benchmark-output

@@ -1,11 +1,12 @@
 """Rebuild adflow/data/norms/ixi.json from the real scans in ADFLOW_TEST_DATA.
 
-    python .ci/build_norms.py OUT_DIR
+    python .ci/build_norms.py WORK_DIR
 
-Scans are processed into OUT_DIR/fast/<dataset>, as by the accuracy benchmark, so finished ones are reused.
+Scans are processed into WORK_DIR/<dataset>, as by tests.benchmarks.release, so finished ones are reused.
 Eight heads are also processed at 2 mm, to measure what the voxel size does.
 """
 
+import argparse
 import logging
 import math
 import sys
@@ -26,7 +27,7 @@ from adflow.stats.norms.curves import OLDEST, Person, age_position, design_row
 from adflow.stats.norms.file import BUNDLED, NORMS_DIR, Curve, Model, Norms
 from adflow.stats.norms.fit import covariate_choices, fit_norms, measure_voxel_effect, rounded, scaled_values
 from adflow.stats.norms.measures import LOG, MEASURES
-from tests.benchmarks import voxel_size
+from tests.benchmarks import runs, voxel_size
 from tests.datasets import REAL_DATA
 
 CREDIT = (
@@ -158,14 +159,15 @@ def fit_bundled(controls, pairs, oasis, engine="fast"):
     return Norms.model_validate(dict(norms) | added)
 
 
-def build(out):
-    controls, pairs = find_controls(out / "fast/ixi", REAL_DATA / "ixi"), voxel_size.pairs(out, "picked")
+def build(work):
+    runs.real(work, "ixi")
+    controls, pairs = find_controls(work / "ixi", REAL_DATA / "ixi"), voxel_size.pairs(work)
     results = [*(control.result for control in controls), *(result for pair in pairs for result in pair)]
     if mixed := mixed_methods(result.made for result in results):
         raise SystemExit(mixed)
     if len(pairs) < LEAST_PAIRS:
         raise SystemExit(f"Only {len(pairs)} heads have results at both voxel sizes.")
-    norms = fit_bundled(controls, pairs, healthy_oasis(), output_origin(out / "fast/ixi")[0])
+    norms = fit_bundled(controls, pairs, healthy_oasis(), output_origin(work / "ixi")[0])
     youngest, oldest = norms.reference.ages
     if youngest > 20 or oldest < 80:
         raise SystemExit(f"The usable scans cover only the ages {youngest} to {oldest}.")
@@ -173,13 +175,12 @@ def build(out):
 
 
 def main():
-    arguments = voxel_size.parse_arguments(__doc__)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", type=Path, metavar="WORK_DIR")
+    work = parser.parse_args().work.resolve()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("adflow").setLevel(logging.INFO)
-    if not arguments.as_they_are:
-        voxel_size.process_datasets(arguments.out_dir, "ixi", "heads", "oasis1-heads")
-    voxel_size.process_reduced(arguments.out_dir, "picked")
-    norms = build(arguments.out_dir)
+    norms = build(work)
     file = write_json(NORMS_DIR / f"{BUNDLED}.json", norms.model_dump(mode="json"))
     withheld = [name for name, effect in norms.voxel_correction.effects.items() if not effect.corrected]
     print(f"Wrote {file}, for method revision {norms.revision}: {norms.description}")

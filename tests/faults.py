@@ -131,9 +131,9 @@ def blanked(head, brain, axis, low=-np.inf, high=np.inf):
     return head.with_data(head.data * ((position > low) & (position < high)))
 
 
-def with_slices(head, brain, axis, dropped=0, repeated=0, blank=0):
-    """A converter's faults, from 15 mm beyond the brain's centre. Repeated slices come again as a block."""
-    first = int(np.searchsorted(offsets(brain)[axis].ravel(), 15))
+def with_slices(head, brain, axis, dropped=0, repeated=0, blank=0, from_mm=15):
+    """A converter's faults, this far beyond the brain's centre. Repeated slices come again as a block."""
+    first = int(np.searchsorted(offsets(brain)[axis].ravel(), from_mm))
     order = np.r_[: first + repeated, first + dropped : head.grid.shape[axis]]
     data = head.data.take(order, axis)
     np.moveaxis(data, axis, 0)[first : first + blank] = 0

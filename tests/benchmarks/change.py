@@ -1,12 +1,5 @@
-"""Measure change between the rescans in ADFLOW_TEST_DATA, and print the table of docs/validation.md.
+"""Change between rescans, and losses planted in the second scan, read from the command's tables."""
 
-    python -m tests.benchmarks.change OUT_DIR [--parts rescans hippocampus brain alone horn shading...]
-
-Every part runs the ``adflow`` command and reads its tables. A second run resumes, so give new code a new
-folder. The cost is in ``speed.py --parts visits``.
-"""
-
-import argparse
 import os
 import shutil
 import subprocess
@@ -24,16 +17,17 @@ from adflow.bids.tsv import MISSING, read_tsv
 from adflow.imaging import template
 from adflow.imaging.image import load_image
 from tests import planted
-from tests.benchmarks.study import cpu_seconds
-from tests.benchmarks.usage import measure, print_table
+from tests.benchmarks.runs import IMAGES_ONLY, RAW
+from tests.benchmarks.tables import NO_TARGET, Target, at_most, figure, scored, stated, within
+from tests.benchmarks.usage import cpu_usage
 from tests.datasets import BIN, REAL_DATA, link_scan, make_dataset
 
 HEADS, STRIPPED = ("0012", "0019", "0179", "0339", "0352"), ("0101", "0117", "0395")
 DAMAGED = "0352"
 """Its second file has a blank slice through the right hippocampus, and 16 slices that lie one slice off."""
 SIDES = ("left_hippocampus", "right_hippocampus")
-RAW = "T1w.nii.gz"
-OPTIONS = ("--model", "none", "--nprocs", "1")
+SOUND_HEADS = tuple(person for person in HEADS if person != DAMAGED)
+OPTIONS = (*IMAGES_ONLY, "--nprocs", "1")
 
 
 def visit(person, number):
@@ -60,44 +54,43 @@ def changes(folder, people, make):
 
 
 def _second_visit(table):
-    rows = read_tsv(table) if table.exists() else []
-    known = (row for row in rows if row["session_id"] == "ses-2" and row["change_percent"] != MISSING)
-    return {row["region"]: float(row["change_percent"]) for row in known}
+    """A change that is withheld is NaN."""
+    rows = (row for row in read_tsv(table) if row["session_id"] == "ses-2")
+    return {row["region"]: float(row["change_percent"].replace(MISSING, "nan")) for row in rows}
 
 
 @cache
 def unchanged(root):
-    return changes(root / "rescans", HEADS + STRIPPED, lambda *scan: raw_file(*scan).read_bytes())
+    return changes(root / "change", HEADS + STRIPPED, lambda *scan: raw_file(*scan).read_bytes())
 
 
-def sound_and_all(found, regions, describe):
-    """The cells of a row: without the damaged pair, and with it."""
-    sound = [own[region] for person, own in found.items() if person != DAMAGED for region in regions]
-    damaged = [found[DAMAGED].get(region) for region in regions if DAMAGED in found]
-    given = [value for value in damaged if value is not None]
-    both = f"{describe(np.array(sound + given))}; {len(damaged) - len(given)} withheld" if damaged else ""
-    return {"Sound pairs": describe(np.array(sound)), "With the damaged pair": both}
+def of(found, people, regions):
+    return np.array([found[person][region] for person in people for region in regions])
 
 
-def size(values):
-    return f"{np.abs(values).mean():.2f}% (RMS {np.sqrt(np.mean(values**2)):.2f}, n = {len(values)})"
-
-
-def loss(values):
-    return f"{-values.mean():.2f}% (SD {values.std(ddof=1):.2f}, n = {len(values)})"
-
-
-def rescans(root):
+def rescan_rows(root):
     found = unchanged(root)
-    for name, regions in (
-        ("a hippocampus", SIDES),
-        ("the brain", ["brain"]),
-        ("the ventricles", ["ventricles"]),
+    for name, regions, target in (
+        ("a hippocampus", SIDES, at_most(0.7)),
+        ("the brain", ["brain"], at_most(0.25)),
+        ("the ventricles", ["ventricles"], NO_TARGET),
     ):
-        yield f"Mean absolute change of {name}", sound_and_all(found, regions, size)
-    for name, people in (("whole heads", HEADS), ("stripped scans", STRIPPED)):
-        for part, regions in (("A hippocampus", SIDES), ("The brain", ["brain"])):
-            yield f"{part}, in {name} alone", sound_and_all({p: found[p] for p in people}, regions, size)
+        whole, stripped = (np.abs(of(found, people, regions)) for people in (SOUND_HEADS, STRIPPED))
+        both = np.r_[whole, stripped]
+        note = f"RMS {np.sqrt(np.mean(both**2)):.2f}, worst {both.max():.1f}"
+        yield scored(f"Mean absolute change of {name}", both.mean(), ".2f", "%", target, note)
+        yield scored(
+            "The same in whole heads, and in stripped ones",
+            [whole.mean(), stripped.mean()],
+            ".2f",
+            "%",
+            target,
+        )
+    damaged = np.array(list(found[DAMAGED].values()))
+    text = f"{np.isnan(damaged).sum()} of {len(damaged)}; {np.nanmax(np.abs(damaged)):.1f}%"
+    yield stated("The damaged pair: measures withheld; the largest other change", text)
+    yield reverse(root)
+    yield from shading(root)
 
 
 def hippocampi(head, derivatives):
@@ -139,9 +132,9 @@ def another_day(head, seed, drift):
     return head.with_data(data)
 
 
-def plant(root, *, name, label, change, regions, moved=True, people=HEADS):
+def plant(root, name, change, people, moved):
     """The change goes into the raw second scan. The first scan's results are those of the rescans."""
-    source, folder = root / "rescans", root / name
+    source, folder = root / "change", root / f"change-{name}"
     unchanged(root)
     if not folder.exists():
         left_out = [
@@ -160,17 +153,19 @@ def plant(root, *, name, label, change, regions, moved=True, people=HEADS):
         drift = 0.01 if person in HEADS else 0  # Without a skull it would count as change.
         return another_day(head, int(person), drift) if moved else head
 
-    yield label, sound_and_all(changes(folder, people, make), regions, loss)
+    return changes(folder, people, make)
 
 
 def reverse(root):
     forward = {person: unchanged(root)[person] for person in (HEADS[1], STRIPPED[0])}
-    backward = changes(root / "reversed", forward, lambda person, n: raw_file(person, 3 - n).read_bytes())
+    backward = changes(
+        root / "change-reversed", forward, lambda person, n: raw_file(person, 3 - n).read_bytes()
+    )
     sums = [
         np.log1p(np.array([own[r], backward[p][r]]) / 100).sum() for p, own in forward.items() for r in own
     ]
-    text = f"{100 * np.abs(sums).max():.3f}% (two pairs, every region)"
-    yield "Scans swapped: the largest sum of the two log changes", {"Sound pairs": text}
+    label = "Largest effect of swapping the two scans, in two pairs"
+    return scored(label, 100 * np.nanmax(np.abs(sums)), ".3f", "%", at_most(0.05))
 
 
 def shading(root):
@@ -185,19 +180,45 @@ def shading(root):
                 .read_bytes()
             )
         head = conform(raw_file(person, 1))[0]
-        brain = load_image(visit(person, 1).path(root / "rescans/out", names.BRAIN_MASK))
+        brain = load_image(visit(person, 1).path(root / "change/out", names.BRAIN_MASK))
         return head if number == 1 else planted.under_array_coil(head, brain)
 
-    for person, found in changes(root / "shading", ["coil", HEADS[2]], make).items():
-        worst, tissue = max(found, key=lambda region: abs(found[region])), found["brain"]
-        text = f"brain {tissue:+.2f}%, hippocampus {found['hippocampus']:+.2f}%, {worst} {found[worst]:+.2f}%"
-        label = "The real pair from an array coil" if person == "coil" else "A shaded copy"
-        yield f"{label}: the last is the worst region", {"Sound pairs": text}
+    for person, found in changes(root / "change-shading", ["coil", HEADS[2]], make).items():
+        values = [found["brain"], found["hippocampus"], np.nanmax(np.abs(list(found.values())))]
+        label = "The coil's two reconstructions" if person == "coil" else "A head against a shaded copy"
+        yield scored(f"{label}: brain, hippocampus, worst region", np.abs(values), ".2f", "%", within(0.15))
 
 
-def visit_rows(root, counts=(2, 10, 20)):
+def loss_rows(root):
+    everyone, slight = SOUND_HEADS + STRIPPED, partial(shrink_alone, factor=0.98)
+    losses = {
+        "brain": ("2% of the brain, inside the skull †", shrink_brain, Target(1.7, 2.3)),
+        "hippocampus": (
+            "5% of each hippocampus, with the tissue around it †",
+            shrink_hippocampi,
+            Target(4.4, 5.6),
+        ),
+        "alone": ("5% of each hippocampus, with nothing moved beyond 5 mm", shrink_alone, Target(4, 6)),
+        "slight": ("2% in the same way", slight, NO_TARGET),
+        "horn": ("5% of each hippocampus turned to CSF, with nothing moved", widen_horns, Target(4, 6)),
+    }
+    for name, (label, change, target) in losses.items():
+        people = everyone if name == "hippocampus" else SOUND_HEADS
+        found = plant(root, name, change, people, moved=label.endswith("†"))
+        lost = -of(found, people, ["brain"] if name == "brain" else SIDES)
+        yield {
+            "Planted loss": label,
+            "Read": figure(lost.mean(), ".2f", "%", target),
+            "SD": f"{lost.std(ddof=1):.2f}",
+            "Least": figure(lost.min(), ".1f", "%"),
+            "n": len(lost),
+            "Target": target.text("%"),
+        }
+
+
+def visit_costs(root, counts):
     """The whole command for a person whose scans are done: the comparison, its maps and the report."""
-    person, source = HEADS[1], root / "rescans"
+    person, source = HEADS[1], root / "change"
     changes(source, [person], lambda *scan: raw_file(*scan).read_bytes())
     others = shutil.ignore_patterns(
         "*change*", "*.html", *(f"sub-{p}" for p in HEADS + STRIPPED if p != person)
@@ -208,46 +229,7 @@ def visit_rows(root, counts=(2, 10, 20)):
             roots = Path(folder, "bids"), Path(folder, "out")
             for number in range(3, count + 1):
                 link_scan(roots, visit(person, 1 + number % 2), visit(person, number))
-            before = cpu_seconds()
-            usage = measure([BIN / "adflow", *roots, "participant", *OPTIONS])
-            yield {
-                "Visits": count,
-                "CPU-seconds": f"{cpu_seconds() - before:.1f}",
-                "Peak GB, one process": f"{usage.largest_gb:.2f}",
-            }
+            yield cpu_usage([BIN / "adflow", *roots, "participant", *OPTIONS])
 
 
-_FOCAL = {"moved": False, "people": HEADS[:4]}
-_PLANTS = {
-    "hippocampus": (
-        "5% of each hippocampus, another day",
-        shrink_hippocampi,
-        SIDES,
-        {"people": HEADS + STRIPPED},
-    ),
-    "brain": ("2% of the brain, another day", shrink_brain, ["brain"], {}),
-    "in-place": ("5% of each hippocampus, nothing else", shrink_hippocampi, SIDES, {"moved": False}),
-    "alone": ("5% of each hippocampus, with nothing moved beyond 5 mm", shrink_alone, SIDES, _FOCAL),
-    "slight": ("The same with 2%", partial(shrink_alone, factor=0.98), SIDES, _FOCAL),
-    "horn": ("5% of each hippocampus turned to CSF, with nothing moved", widen_horns, SIDES, _FOCAL),
-}
-PARTS = {"rescans": rescans, "reversed": reverse, "shading": shading} | {
-    name: partial(plant, name=name, label=label, change=change, regions=regions, **options)
-    for name, (label, change, regions, options) in _PLANTS.items()
-}
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("out_dir", type=Path)
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    arguments = parser.parse_args()
-    print_table(
-        {"Measure": label, "Sound pairs": "", "With the damaged pair": ""} | cells
-        for part in arguments.parts
-        for label, cells in PARTS[part](arguments.out_dir.absolute())
-    )
-
-
-if __name__ == "__main__":
-    main()
+PARTS = {"change": rescan_rows, "losses": loss_rows}

@@ -1,12 +1,9 @@
 """How often the interval that an evaluation leads with misses the true AUC.
 
-    python -m tests.benchmarks.intervals [RUNS]
-
 People are vectors of normal noise, and each trial fits a ridge regression, whose true AUC has a closed form.
 The splits, the pooling and the interval are adflow's own.
 """
 
-import sys
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +14,7 @@ from adflow.evaluation.headline import headline_rows
 from adflow.evaluation.metrics import POOLED, auc_of, with_pooled
 from adflow.models.recipe import SplitSpec
 from adflow.training.splits import split_trial
+from tests.benchmarks.tables import figure
 
 CLASSES = ("CN", "AD")
 FOLDS = SplitSpec(test=0.2, trials=5, rotate_test=True, folds=1)
@@ -33,7 +31,7 @@ class Case:
 
 
 CASES = {
-    "no effect, 100 people": Case(),
+    "no effect, 100 people, 20 features": Case(),
     "no effect, 40 people, 500 features": Case(40, 500),
     "no effect, 300 people, 3 features": Case(300, 3),
     "no effect, five random test sets": Case(split=SplitSpec(test=0.2, trials=5, folds=1)),
@@ -78,11 +76,24 @@ def summarise(case, runs):
     row = {"true AUC": truth.mean()}
     for name, interval in zip(("leading", "usual"), intervals, strict=True):
         value, low, high = interval.T
-        row |= {name: value.mean(), f"{name} missed": np.mean((truth < low) | (truth > high))}
+        missed = np.nan if np.isnan(value).all() else np.mean((truth < low) | (truth > high))
+        row |= {name: value.mean(), f"{name} missed": missed}
         row |= {f"{name} too high": np.mean(truth < low)}
     return row
 
 
-if __name__ == "__main__":
-    runs = int(sys.argv[1]) if sys.argv[1:] else 600
-    print(pd.DataFrame({name: summarise(case, runs) for name, case in CASES.items()}).T.round(3).to_string())
+def interval_rows(work):
+    for name, case in CASES.items():
+        found = summarise(case, runs=600)
+        yield {
+            "Case": name,
+            "Mean AUC: true, adflow's, pooled": figure(
+                [found[n] for n in ("true AUC", "leading", "usual")], ".2f"
+            ),
+            "adflow's interval misses": figure(100 * found["leading missed"], ".1f", "%"),
+            "It lies above the truth": figure(100 * found["leading too high"], ".1f", "%"),
+            "DeLong's on the pooled folds misses": figure(100 * found["usual missed"], ".1f", "%"),
+        }
+
+
+PARTS = {"intervals": interval_rows}

@@ -1,8 +1,7 @@
 """Time the full-size networks on random inputs, each beside its baseline in the same run.
 
-``prediction``: one scan, against the same weights in PyTorch's own layers, contiguous and float32.
-``epoch``: an epoch from the cache on disk, against the same steps on a batch that is on the device.
-``memory``: on a GPU, the most that PyTorch holds during the training steps of each recipe.
+A prediction's baseline is the same weights in PyTorch's own layers, contiguous and float32.
+An epoch reads the cache on disk. Its baseline is the same steps on a batch that is on the device.
 """
 
 import tempfile
@@ -47,7 +46,7 @@ def prediction_rows(device):
                 seconds[fold, side], probabilities[fold, side] = min(run[0] for run in runs), runs[0][1]
         baseline, own = seconds.sum(0).tolist()
         yield {
-            "One scan": architecture + f", {folds} folds" * (folds > 1),
+            "One full-size scan": f"`{architecture}`" + f", {folds} folds" * (folds > 1),
             "Plain, s": f"{baseline:.3g}",
             "adflow, s": f"{own:.3g}",
             "Times faster": f"{baseline / own:.2f}",
@@ -103,7 +102,7 @@ def epoch_rows(device):
 
 def memory_rows(device):
     """Two steps, as the optimizer's state only exists in the second. CUDA's own context comes on top."""
-    for architecture, name in NETWORKS.items() if device == "cuda" else ():
+    for architecture, name in NETWORKS.items():
         recipe = load_recipe(name)
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
@@ -120,3 +119,17 @@ def memory_rows(device):
             "Reserved, GB": f"{torch.cuda.max_memory_reserved() / 1e9:.1f}",
         }
         del trainer
+
+
+def gpu_rows(work):
+    """There are none without a GPU."""
+    if torch.cuda.is_available():
+        for prediction, memory in zip(prediction_rows("cuda"), memory_rows("cuda"), strict=True):
+            yield {"GPU": torch.cuda.get_device_name(), **prediction, **memory}
+
+
+PARTS = {
+    "predictions": lambda work: prediction_rows("cpu"),
+    "epoch": lambda work: epoch_rows("cuda" if torch.cuda.is_available() else "cpu"),
+    "gpu": gpu_rows,
+}

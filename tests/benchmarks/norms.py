@@ -1,16 +1,11 @@
-"""Score the bundled norms on the real scans in ADFLOW_TEST_DATA, and print their tables.
-
-    python -m tests.benchmarks.norms OUT_DIR
-
-Scans are processed into OUT_DIR/fast/<dataset>, as by the accuracy benchmark, so finished ones are reused.
-"""
+"""The bundled norms: cross-validation, voxel size, other scanners, and what a study's own norms give away."""
 
 import itertools
 import runpy
 import tempfile
 import time
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -20,12 +15,13 @@ from adflow.stats.norms.controls import find_controls, study_norms
 from adflow.stats.norms.file import BUNDLED, read_norms, resolve_norms, write_norms
 from adflow.stats.norms.fit import Control, fit_norms, measure_voxel_effect
 from adflow.stats.norms.measures import LOGIT, MEASURES
-from adflow.stats.norms.outliers import outlying_controls
 from adflow.stats.norms.people import person_in, with_head
 from adflow.stats.norms.scores import score_scan
 from adflow.study.labels import read_row
 from adflow.study.ratings import read_result
 from tests.benchmarks import voxel_size
+from tests.benchmarks.runs import real
+from tests.benchmarks.tables import Target, at_most, figure, scored, span, stated, within
 from tests.datasets import REAL_DATA, REPOSITORY
 from tests.stats.healthy import Folder, compare, invent
 
@@ -34,12 +30,22 @@ FOLDS = 10
 HEALTHY = ("sub-aomic", "sub-0012", "sub-0019")
 """The whole heads that are known to be healthy, and have an age."""
 ILL = ("sub-0179", "sub-0339", "sub-0352")
+USUAL_SD = Target(0.85, 1.2)
 
 
-def people(out, dataset):
+@cache
+def bundled():
+    return read_norms(resolve_norms(BUNDLED))
+
+
+def ixi_controls(work):
+    real(work, "ixi")
+    return find_controls(work / "ixi", REAL_DATA / "ixi")
+
+
+def people(work, dataset):
     """Every usable scan, in the order of their names."""
-    folder = out / "fast" / dataset
-    results = [read_result(folder, scan) for scan in scans_with(folder, QC)]
+    results = [read_result(r.out, r.scan) for r in real(work, dataset) if r.path(QC).exists()]
     return [
         Control(with_head(person_in(read_row(REAL_DATA / dataset, None, r.scan), None), r), r)
         for r in results
@@ -109,103 +115,91 @@ def controls_recovered(norms, controls, chosen=30):
     return int(((solution > solution.max() / 2) == is_control).sum())
 
 
-def number(value, style):
-    return "withheld" if np.isnan(value) else format(value, style.replace(".", "z.")).replace("-", "−")
+def fine_heads(work):
+    heads = people(work, "heads") + people(work, "oasis1-heads")
+    return {control.result.scan: control for control in heads if control.result.scan in voxel_size.FINE_HEADS}
 
 
-def print_measures(norms, validated, errors, healthy_z):
-    print("| Measure | Mean z | SD | r with age | At 2 mm | Error left | Healthy 1 mm heads | `malc` |")
-    print("|---|---|---|---|---|---|---|---|")
-    for index, measure in enumerate(MEASURES.values()):
-        if measure.side:
-            continue
-        effect = norms.voxel_correction.effects[measure.name]
-        change = f"{effect.mean:+.2f} (logit)" if measure.scale is LOGIT else f"{effect.mean:+.1f} points"
-        change = f"{np.expm1(effect.mean):+.1%}" if measure.unit == "ml" else change
-        cells = [
-            number(row[index], style) for row, style in zip(validated, ("+.2f", ".2f", "+.2f"), strict=False)
-        ]
-        cells += [change.replace("-", "−"), number(np.sqrt(np.mean(errors[:, index] ** 2)), ".2f")]
-        cells += [number(z[:, index].mean(), "+.1f") for z in healthy_z]
-        print(f"| `{measure.name}`{' †' if measure.depends_on_contrast else ''} | {' | '.join(cells)} |")
+def other_scanners(work):
+    """One scan a person: the healthy whole heads, MALC's stripped ones, and the patients."""
+    heads = fine_heads(work).items()
+    healthy, ill = ([c for scan, c in heads if scan.participant_id in group] for group in (HEALTHY, ILL))
+    return healthy, [c for c in people(work, "malc") if c.result.scan.session_id == "ses-1"], ill
 
 
-def hippocampus(norms, control, **changes):
-    found = comparisons(norms, control, **changes)["hippocampus"]
-    return found.percentile if found else np.nan
-
-
-def listed(values, style=".1f"):
-    return ", ".join(number(value, style) for value in values) or "no result"
-
-
-def checks(norms, validated, heads, malc, pairs):
-    mean, sd, r, z = validated
-    yield f"all {len(MEASURES)} measures: largest mean z, either sign", "0.2", f"{np.abs(mean).max():.2f}"
-    yield "their SDs", "0.85 to 1.2", f"{sd.min():.2f} to {sd.max():.2f}"
-    yield "their largest r with age, either sign", "0.15", f"{np.abs(r).max():.2f}"
-    yield "their share outside the 5th to 95th percentiles", "10%", f"{np.mean(np.abs(z) > 1.645):.1%}"
-    withheld = [
-        f"`{name}`" for name, effect in norms.voxel_correction.effects.items() if not effect.corrected
-    ]
-    yield "withheld from scans finer than 2 mm", "", ", ".join(withheld) or "none"
-    contrasts = [control.person.contrast for control in heads]
-    limits = "{} to {}".format(*norms.reference.contrast)
-    yield (
-        f"`gm_wm_ratio` of the 1 mm heads; the norms take {limits}",
-        "",
-        f"{min(contrasts):.2f} to {max(contrasts):.2f}",
-    )
-    for name, target in (*((n, "2 to 98") for n in HEALTHY), ("sub-0179", "under 5")):
-        scans = [control for control in heads if control.result.scan.participant_id == name]
-        found = [hippocampus(without(norms, pairs, control), control) for control in scans]
-        yield f"hippocampal percentile of `{name}`", target, listed(found)
-    for control in (control for control in heads if control.person.age is None):
-        found = [hippocampus(without(norms, pairs, control), control, age=age) for age in (20, 50)]
-        yield f"of `{control.result.scan.name}`, age and sex unknown: if 20, if 50", "", listed(found)
-    found = np.array([hippocampus(norms, control) for control in malc])
-    inside = f"{((found > 2) & (found < 98)).sum()} of {len(found)}"
-    yield "of `malc`", "2 to 98", f"{inside}, from {listed([found.min()])} to {listed([found.max()])}"
-
-
-def print_other_scanners(norms, pairs, healthy, patients):
-    """Stripped scans have no intracranial volume, so they are compared without it."""
-    print("\n| Measure | Healthy people | Mean z | SD | Range | Patients' z |\n|---|---|---|---|---|---|")
-    found = [[comparisons(without(norms, pairs, c), c) for c in group] for group in (healthy, patients)]
-    for name in (
-        "hippocampus",
-        "amygdala",
-        "entorhinal",
-        "brain",
-        "lateral_ventricle",
-        "hippocampal_occupancy",
-    ):
-        z, ill = ([person[name].z for person in group if person[name]] for group in found)
-        if len(z) > 1:
-            spread = (
-                f"{number(np.mean(z), '+.2f')} | {np.std(z, ddof=1):.2f} | {listed([min(z), max(z)], '+.1f')}"
-            )
-            print(f"| `{name}` | {len(z)} | {spread} | {listed(ill, '+.1f')} |")
-
-
-def own_norms(norms, controls, samples=50):
-    """With 20 controls: the SD of their z with and without themselves, and how often one is outlying."""
-    random, alone, flattered, outlying = np.random.default_rng(0), [], [], 0
+def own_norms_z(norms, controls, samples=50):
+    """The z of 20 controls in norms that were fitted to them."""
+    random = np.random.default_rng(0)
     for _ in range(samples):
         chosen = [controls[index] for index in random.permutation(len(controls))[:20]]
         own = refit(norms, chosen, age_step=5)
-        unknowing = own.model_copy(
-            update={"reference": own.reference.model_copy(update={"digests": frozenset()})}
-        )
-        alone += [z_scores(own, control) for control in chosen]
-        flattered += [z_scores(unknowing, control) for control in chosen]
-        outlying += len(outlying_controls(chosen, MEASURES))
-    yield (
-        "SD of 20 controls' z in their own norms; if not left out",
-        "1",
-        listed([np.nanstd(alone), np.nanstd(flattered)], ".2f"),
+        yield from (z_scores(own, control) for control in chosen)
+
+
+def check_rows(work):
+    norms, controls, pairs = bundled(), ixi_controls(work), voxel_size.pairs(work)
+    mean, sd, r, z = cross_validate(controls, pairs, BUILD["healthy_oasis"]())
+    yield stated(
+        f"Mean z of the {len(MEASURES)} measures", span(mean, "+.2f", "", within(0.2)), within(0.2).text()
     )
-    yield "of those, called outlying", "", f"{outlying} of {20 * samples}"
+    yield stated("Their SDs", span(sd, ".2f", "", USUAL_SD), USUAL_SD.text())
+    yield stated("Their r with age", span(r, "+.2f", "", within(0.15)), within(0.15).text())
+    yield scored("Values outside the 5th to 95th percentiles", 100 * np.mean(np.abs(z) > 1.645), ".1f", "%")
+    yield scored(
+        "SD of 20 controls' z in their own norms", np.nanstd(list(own_norms_z(norms, controls))), ".2f"
+    )
+    healthy = other_scanners(work)[0]
+    found = [comparisons(without(norms, pairs, c), c)["hippocampus"].percentile for c in healthy]
+    yield scored("Hippocampal percentile of the healthy 1 mm heads", found, ".0f", "", Target(2, 98))
+    shifts = voxel_errors(norms, pairs, voxel_size.pairs(work, "averaged"), fine_heads(work))[:, 0]
+    yield stated("Shift in hippocampal z, if 2 mm voxels are averaged and not picked", span(shifts, "+.1f"))
+    refitted = BUILD["fit_bundled"](controls, pairs, BUILD["healthy_oasis"]())
+    differences = [z_scores(refitted, control) - z_scores(norms, control) for control in controls]
+    label = "Largest difference in z between the bundled norms and a new fit"
+    yield scored(label, np.nanmax(np.abs(differences)), ".2f", "", at_most(0.05))
+
+
+def measure_rows(work):
+    norms, pairs = bundled(), voxel_size.pairs(work)
+    errors = np.sqrt(np.mean(voxel_errors(norms, pairs, pairs, fine_heads(work)) ** 2, 0))
+    whole, stripped = (
+        np.mean([z_scores(without(norms, pairs, c), c, contrast=None) for c in group], 0)
+        for group in other_scanners(work)[:2]
+    )
+    for index, measure in enumerate(MEASURES.values()):
+        if measure.side:
+            continue
+        effect = norms.voxel_correction.effects[measure.name].mean
+        change = (
+            figure(effect, "+.2f", " (logit)")
+            if measure.scale is LOGIT
+            else figure(effect, "+.1f", " points")
+        )
+        yield {
+            "Measure": f"`{measure.name}`{' †' if measure.depends_on_contrast else ''}",
+            "At 2 mm": figure(100 * np.expm1(effect), "+.1f", "%") if measure.unit == "ml" else change,
+            "Error left": figure(errors[index], ".2f"),
+            "Healthy 1 mm heads": figure(whole[index], "+.1f"),
+            "MALC": figure(stripped[index], "+.1f"),
+        }
+
+
+def scanner_rows(work):
+    """Stripped scans have no intracranial volume, so they are compared without it."""
+    pairs, (whole, stripped, ill) = voxel_size.pairs(work), other_scanners(work)
+    found = [
+        [comparisons(without(bundled(), pairs, c), c) for c in group] for group in (whole + stripped, ill)
+    ]
+    for name in ("hippocampus", "entorhinal", "brain", "lateral_ventricle", "hippocampal_occupancy"):
+        z, patients = ([person[name].z for person in group if person[name]] for group in found)
+        yield {
+            "Measure": f"`{name}`",
+            "Healthy people": len(z),
+            "Mean z": figure(np.mean(z), "+.2f"),
+            "SD": figure(np.std(z, ddof=1), ".2f", target=at_most(USUAL_SD.high)),
+            "Range": span(z, "+.1f"),
+            "Patients' z": figure(patients, "+.1f"),
+        }
 
 
 def cpu_seconds(work):
@@ -223,59 +217,12 @@ def apply(study, file):
         compare(study.bids, study.out, scan, file, file.parent)
 
 
-def speed_rows(people=100):
-    """For the speed benchmark: invented people, and ten times as many."""
-    sizes = (people, 10 * people)
+def costs(sizes=(100, 1000)):
+    """For invented people: the work, its sizes, and the CPU-seconds of each."""
     with tempfile.TemporaryDirectory() as folder:
         studies = [Folder(Path(folder, str(size))).add_people(invent(size, sites="AB")) for size in sizes]
-        for name, work in (("fitting norms", fit), ("every scan's z-scores", apply)):
-            few, many = (cpu_seconds(partial(work, study, Path(folder, "ours.json"))) for study in studies)
-            yield {
-                "Work": name,
-                "People": f"{sizes[0]:,} and {sizes[1]:,}",
-                "CPU-seconds": f"{few:.2f} and {many:.2f}",
-                "Ratio": f"{many / few:.1f}",
-            }
+        for name, work in (("Fitting norms", fit), ("Their z-scores", apply)):
+            yield name, sizes, [cpu_seconds(partial(work, s, Path(folder, "ours.json"))) for s in studies]
 
 
-def main():
-    arguments = voxel_size.parse_arguments(__doc__)
-    out, norms = arguments.out_dir, read_norms(resolve_norms(BUNDLED))
-    if not arguments.as_they_are:
-        voxel_size.process_datasets(out, "ixi", "heads", "oasis1-heads", "malc")
-        voxel_size.process_reduced(out, "averaged")
-    voxel_size.process_reduced(out, "picked")
-    controls, pairs = find_controls(out / "fast/ixi", REAL_DATA / "ixi"), voxel_size.pairs(out, "picked")
-    oasis = BUILD["healthy_oasis"]()
-    if BUILD["fit_bundled"](controls, pairs, oasis) != norms:
-        print("The bundled norms were not fitted on these results. Run .ci/build_norms.py first.\n")
-    heads = people(out, "heads") + people(out, "oasis1-heads")
-    known = {control.result.scan: control for control in heads}
-    malc = list({c.result.scan.participant_id: c for c in people(out, "malc")[::-1]}.values())[::-1]
-    healthy = [
-        c for scan, c in known.items() if scan in voxel_size.FINE_HEADS and scan.participant_id in HEALTHY
-    ]
-    healthy_z = [
-        np.array([z_scores(without(norms, pairs, c), c, contrast=None) for c in group])
-        for group in (healthy, malc)
-    ]
-    validated = cross_validate(controls, pairs, oasis)
-    print(f"Method revision {norms.revision}; {norms.description} Heads at both sizes: {len(pairs)}.\n")
-    print_measures(norms, validated, voxel_errors(norms, pairs, pairs, known), healthy_z)
-    patients = [
-        c for scan, c in known.items() if scan in voxel_size.FINE_HEADS and scan.participant_id in ILL
-    ]
-    print_other_scanners(norms, pairs, [*healthy, *malc], patients)
-    print("\n| Check | Target | Measured |\n|---|---|---|")
-    for row in (*checks(norms, validated, heads, malc, pairs), *own_norms(norms, controls)):
-        print(f"| {' | '.join(row)} |")
-    averaged = voxel_size.pairs(out, "averaged")
-    shifts = voxel_errors(norms, pairs, averaged, known).reshape(-1, len(MEASURES))[:, 0]
-    shifted = listed(shifts, "+.1f")
-    print(f"| shift in hippocampal z if the heads are averaged to 2 mm | | {shifted} |")
-    solved = f"{controls_recovered(norms, controls)} of {len(controls)}"
-    print(f"| people whose group can be solved for, given norms of 30 of them | | {solved} |")
-
-
-if __name__ == "__main__":
-    main()
+PARTS = {"norms": check_rows, "norms-voxels": measure_rows, "norms-scanners": scanner_rows}

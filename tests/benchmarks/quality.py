@@ -1,40 +1,49 @@
-"""Plant artefacts and lesions in real heads, run the command, and score its quality verdicts.
+"""The verdicts of quality control on sound scans, and on artefacts and findings planted in them."""
 
-    python -m tests.benchmarks.quality OUT_DIR [--parts artefacts findings...] [--heads sub-IXI448...]
-
-It resumes in OUT_DIR. The part ``good`` reuses the results of ``tests.benchmarks.accuracy`` if both have one
-OUT_DIR.
-"""
-
-import argparse
 import re
 from collections import Counter
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
-from adflow.anatomy.conform import conform
+from adflow.anatomy.quality.checks import CHECKS
+from adflow.anatomy.quality.evidence import Evidence
+from adflow.anatomy.quality.slices import missing_slices
 from adflow.bids import names
 from tests import faults
-from tests.benchmarks.runs import run
-from tests.datasets import REAL_DATA, make_dataset
-from tests.scoring import region_ml, volume_ml
+from tests.benchmarks.runs import (
+    HIPPOCAMPI,
+    column,
+    one,
+    percent_change,
+    raw_head,
+    real,
+    verdict,
+    with_faults,
+)
+from tests.benchmarks.tables import NO_TARGET, at_least, at_most, count, figure, scored, stated
+from tests.scoring import region_ml
 
-HEADS = ("sub-IXI448", "sub-0339_run-1", "sub-IXI104")
+HEADS = (("ixi", "sub-IXI448"), ("oasis1-heads", "sub-0339_run-1"), ("ixi", "sub-IXI104"))
 """No limit was set on these."""
-HIPPOCAMPI = (48, 99)
+VERDICTS = ("pass", "warn", "fail")
 FINDINGS = {
     "hydrocephalus": (faults.with_hydrocephalus, "warn", "the lateral ventricles"),
     "cavity": (faults.with_cavity, "warn", "there may be a cavity[^;]* left"),
     "mass": (partial(faults.with_mass, level=0.6), "warn", "there may be a mass[^;]* right"),
     "subdural": (faults.with_subdural, "warn", "the brain lies far from the skull[^;]* left"),
-    "gap": (partial(faults.with_slices, axis=1, dropped=6), "fail", "slices are missing[^;]* coronal"),
-    "repeat": (partial(faults.with_slices, axis=2, repeated=1), "warn", "slices are missing[^;]* axial"),
-    "blank": (partial(faults.with_slices, axis=0, blank=1), "warn", "one sagittal slice is missing"),
     "atrophy": (faults.atrophied, "pass", "$"),
 }
 """How each is planted, its right verdict, and how the first reason must begin."""
+SLICE_FAULTS = {
+    "one dropped": ("dropped", 1),
+    "two dropped": ("dropped", 2),
+    "six dropped": ("dropped", 6),
+    "six dropped around the midline": ("dropped", 6),
+    "one repeated": ("repeated", 1),
+    "three repeated": ("repeated", 3),
+    "two blank": ("blank", 2),
+}
 
 
 def artefacts(index):
@@ -53,105 +62,83 @@ def artefacts(index):
     }
 
 
-def read_head(scan):
-    return conform(next(REAL_DATA.glob(f"*/sub-*/anat/{scan}_T1w.nii.gz")))[0]
+def first_reason(result):
+    return "" if verdict(result) == "pass" else result.qc["reasons"].partition(";")[0]
 
 
-def process(out, scan, part, images):
-    folder = out / "quality" / scan
-    results, _ = run(make_dataset(folder / part, images), folder / f"{part}-out", "fast")
-    return {result.scan.name.removeprefix("sub-"): result for result in results}
-
-
-def clean_result(out, scan):
-    return process(out, scan, "clean", {"sub-clean": read_head(scan)})["clean"]
-
-
-def planted(out, scan, plants):
-    """The clean scan's result, and each planted one's by its name."""
-    head, clean = read_head(scan), clean_result(out, scan)
-    brain = head.with_data(head.data.clip(min=1) * clean.image(names.BRAIN_MASK).data)
-    images = {f"sub-{name}": plant(head, brain) for name, plant in plants.items()}
-    return clean, process(out, scan, next(iter(plants)), images)
+def verdict_rows(work):
+    results = real(work, "oasis1-heads", "malc", "ixi", "heads", "lesions", "coil", "phantom")
+    results = [result for result in results if result.scan.participant_id != "sub-thick"]
+    verdicts = np.array(list(map(verdict, results)))
+    yield stated("Real scans that fail", count(~np.isin(verdicts, ("pass", "warn")), at_most(0)), "none")
+    warned = ", ".join(f"`{result.scan.name}`" for result in results if verdict(result) == "warn")
+    yield scored("Real scans that warn", 100 * np.mean(verdicts == "warn"), ".1f", "%", at_most(5), warned)
+    yield scored("Their largest `mask_cut_cm2`", np.nanmax(column(results, "mask_cut_cm2")), ".2f")
+    yield scored("Their least `fine_detail`", np.nanmin(column(results, "fine_detail")), ".1f")
+    plants = {name: plant for name, (plant, *_) in FINDINGS.items()}
+    for name, result in with_faults(work, "findings", one(work, *HEADS[0]), plants).items():
+        _, expected, reason = FINDINGS[name]
+        found = verdict(result)
+        if found != "pass":
+            found += ", named" if re.match(reason, first_reason(result)) else ", misnamed"
+        target = expected if expected == "pass" else f"{expected}, named"
+        yield stated(f"Planted {name}", found if found == target else f"**{found}**", target)
 
 
 def volumes(result):
-    return np.array([float(result.qc["gm_ml"]), region_ml(result, *HIPPOCAMPI)])
+    return [float(result.qc["gm_ml"]), region_ml(result, *HIPPOCAMPI)]
 
 
-def score_artefacts(out, heads):
-    print("| Head | Artefact | GM | Hippocampus | Verdict | First reason |\n|---|---|---|---|---|---|")
-    counts = {"5% or more": Counter(), "2.5% to 5%": Counter(), "under 2.5%": Counter()}
-    for index, scan in enumerate(heads):
-        clean, results = planted(out, scan, artefacts(index))
-        for name, result in results.items():
-            changes = volumes(result) / volumes(clean) - 1
-            size, verdict = np.abs(changes).max(), result.qc["verdict"]
-            list(counts.values())[int(size < 0.05) + int(size < 0.025)][verdict] += 1
-            row(scan, name, *(f"{change:+.1%}" for change in changes), verdict, first_reason(result))
-    print("\n| Larger change | Fail | Warn | Pass |\n|---|---|---|---|")
-    for size, count in counts.items():
-        row(size, count["fail"], count["warn"], count["pass"])
+def artefact_rows(work):
+    sizes, verdicts = [], []
+    for index, head in enumerate(HEADS):
+        clean = one(work, *head)
+        for name, result in with_faults(work, "artefacts", clean, artefacts(index)).items():
+            sizes.append(np.abs(percent_change(volumes(clean), volumes(result))).max())
+            verdicts.append(verdict(result))
+            print(f"{clean.scan.name}, {name}: {sizes[-1]:.1f}%, {verdicts[-1]}, {first_reason(result)}")
+    bands = np.digitize(sizes, (2.5, 5))
+    small, medium, large = (Counter(np.array(verdicts)[bands == band]) for band in range(3))
+    for label, counts, targets, target in (
+        ("5% or more", large, {"fail": at_least(0.9 * large.total())}, "90% fail"),
+        ("2.5% to 5%", medium, {"pass": at_most(0)}, "at least a warning"),
+        ("under 2.5%", small, {}, ""),
+    ):
+        cells = {v.title(): figure(counts[v], ".0f", target=targets.get(v, NO_TARGET)) for v in VERDICTS}
+        yield {"Larger change in GM or the hippocampus": label, **cells, "Target": target}
 
 
-def score_findings(out, heads):
-    print("| Head | Finding | Verdict | First reason | Right |\n|---|---|---|---|---|")
-    for scan in heads:
-        _, results = planted(out, scan, {name: plant for name, (plant, *_) in FINDINGS.items()})
-        for name, (_, verdict, reason) in FINDINGS.items():
-            qc = results[name].qc
-            right = qc["verdict"] == verdict and re.match(reason, first_reason(results[name]))
-            row(scan, name, qc["verdict"], first_reason(results[name]), "yes" if right else "NO")
+def slice_verdicts(result, random):
+    """Each fault once, within 35 mm of the centre along a random axis, under the sound mask."""
+    (check,) = (check for check in CHECKS if check.measure == "missing_slices")
+    head, brain = raw_head(result), result.image(names.BRAIN_MASK)
+    for label, (fault, slices) in SLICE_FAULTS.items():
+        axis, mm = random.integers(3), random.uniform(-35, 35)
+        if "midline" in label:
+            axis, mm = 0, -slices / 2 * head.grid.spacing[0]
+        plant = partial(faults.with_slices, brain=brain, axis=axis, from_mm=mm, **{fault: slices})
+        scan = Evidence(
+            plant(head), False, brain if fault == "blank" else plant(brain), tissues=None, warp=None
+        )
+        yield label, check.verdict(missing_slices(scan))
 
 
-def score_lesions(out, heads):
-    print("| Head | Lesions found, ml | Planted, ml | Of these, found | Found in all, ml |")
-    print("|---|---|---|---|---|")
-    for scan in heads:
-        clean = clean_result(out, scan)
-        places = faults.lesion_places(clean.image(names.tissue_map("WM")))
-        head = faults.with_lesions(read_head(scan), places)
-        (result,) = process(out, scan, "lesions", {"sub-lesions": head}).values()
-        before, after = (volume_ml(each.image(names.LESIONS)) for each in (clean, result))
-        share, size = result.image(names.LESIONS).data[places].mean(), places.sum() * head.grid.voxel_ml
-        row(scan, f"{before:.2f}", f"{size:.2f}", f"{share:.0%}", f"{after:.2f}")
+def slice_rows(work):
+    random = np.random.default_rng(0)
+    fine = [*real(work, "oasis1-heads")[::2], *real(work, "malc")[::2], *real(work, "heads")[:2]]
+    groups = {"About 1 mm: pass, warn, fail": fine, "2 mm (IXI)": real(work, "ixi")[::2]}
+    counts = {
+        name: Counter(found for result in results for found in slice_verdicts(result, random))
+        for name, results in groups.items()
+    }
+    targets = (at_most(0), NO_TARGET, NO_TARGET)
+    for label in SLICE_FAULTS:
+        yield {"Slices": label} | {
+            name: ", ".join(
+                figure(own[label, v], ".0f", target=t) for v, t in zip(VERDICTS, targets, strict=True)
+            )
+            for name, own in counts.items()
+        }
 
 
-def score_good(out, heads):
-    print("| Dataset | Scans | Pass | Others |\n|---|---|---|---|")
-    for dataset in ("oasis1-heads", "malc", "ixi", "heads", "lesions", "phantom"):
-        results, total = run(REAL_DATA / dataset, out / "fast" / dataset, "fast")
-        others = [result for result in results if result.qc["verdict"] != "pass"]
-        causes = "; ".join(f"{result.scan.name}: {first_reason(result)}" for result in others)
-        row(dataset, total, len(results) - len(others), causes)
-
-
-def first_reason(result):
-    return "" if result.qc["verdict"] == "pass" else result.qc["reasons"].partition(";")[0]
-
-
-def row(*cells):
-    print(f"| {' | '.join(map(str, cells))} |", flush=True)
-
-
-PARTS = {
-    "artefacts": score_artefacts,
-    "findings": score_findings,
-    "lesions": score_lesions,
-    "good": score_good,
-}
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("out_dir", type=Path)
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    parser.add_argument("--heads", nargs="+", default=HEADS, help="the names of scans without a session")
-    given = parser.parse_args()
-    for part in given.parts:
-        PARTS[part](given.out_dir, given.heads)
-        print()
-
-
-if __name__ == "__main__":
-    main()
+PARTS = {"verdicts": verdict_rows, "artefacts": artefact_rows, "slices": slice_rows}

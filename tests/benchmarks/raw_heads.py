@@ -1,10 +1,11 @@
 """Every region of raw heads, each side on its own: against DLMUSE and FreeSurfer, rescans and mirror images.
 
-Parts of ``tests.benchmarks.accuracy``. Each also writes a table of all regions into the output folder.
+The parts also write tables of all regions into the work folder.
 """
 
 import itertools
 from dataclasses import replace
+from functools import cache
 from unittest import mock
 
 import numpy as np
@@ -12,16 +13,17 @@ import numpy as np
 from adflow.anatomy import conform, mask, pose
 from adflow.anatomy.deepbet import brain_probability
 from adflow.bids import names
-from adflow.bids.names import Scan
-from adflow.bids.tsv import read_tsv, write_tsv
+from adflow.bids.tsv import write_tsv
 from adflow.data.regions import measure_name
 from adflow.engines.fast import bias
 from adflow.imaging import greedy, transforms
 from adflow.imaging.image import load_image
 from adflow.imaging.resample import resample
 from tests import faults
-from tests.benchmarks.runs import by_region, percent_apart, raw_head, run, run_made
-from tests.datasets import REAL_DATA, Result, adflow_here, make_dataset
+from tests.benchmarks import runs
+from tests.benchmarks.runs import by_region, column, made, of_people, percent_apart, raw_head, real, verdict
+from tests.benchmarks.tables import NO_TARGET, at_least, at_most, count, figure, scored, span, stated
+from tests.datasets import Result, adflow_here
 
 DLMUSE = {
     **{"Hippocampus": [47], "Amygdala": [31], "Caudate": [36], "Putamen": [57], "Pallidum": [55]},
@@ -42,6 +44,7 @@ DLMUSE = {
 SMALLEST_ML = 0.5
 """A smaller region is in the full table, but is not named as the worst."""
 OTHER_SIDE = {"Left": "Right", "Right": "Left"}
+MEDIAL_TEMPORAL = ("Hippocampus", "Entorhinal", "Amygdala")
 
 
 def their_labels(side, region):
@@ -54,72 +57,100 @@ def our_ml(volumes, side, region):
     return sum(volumes.get(name, 0) for name in parts)
 
 
-def score_against_dlmuse(out, engine):
-    results, _ = run(REAL_DATA / "ixi", out / "ixi", engine)
+@cache
+def dlmuse_ml(work):
+    """For each IXI head: each label's volume, its part outside our mask, and our GM outside all labels."""
     sizes, lost, grey_outside = [], [], []
-    for result in results:
+    for result in real(work, "ixi"):
         inside, grey = result.image(names.BRAIN_MASK), result.image(names.tissue_map("GM")).data
         file = result.scan.path(result.bids / "derivatives/dlmuse", "dseg.nii.gz")
         labels = resample(load_image(file), inside.grid, mode="nearest").data.astype(int)
         sizes.append(np.bincount(labels.ravel(), minlength=256) * inside.grid.voxel_ml)
         lost.append(np.bincount(labels[inside.data == 0], minlength=256) * inside.grid.voxel_ml)
         grey_outside.append(grey[labels == 0].sum() * inside.grid.voxel_ml)
-    sizes, lost, volumes = np.array(sizes), np.array(lost), list(map(by_region, results))
+    return np.array(sizes), np.array(lost), np.array(grey_outside)
 
-    def outside(labels):
-        return 100 * lost[:, labels].sum(1) / sizes[:, labels].sum(1)
 
-    for name, labels in (("entorhinal cortex", [116, 117]), ("temporal pole", [202, 203])):
-        yield (
-            f"{name} outside the mask, mean (worst)",
-            f"{outside(labels).mean():.1f}% ({outside(labels).max():.1f}%)",
-        )
-    yield (
-        "GM outside DLMUSE's brain, mean (worst)",
-        f"{np.mean(grey_outside):.1f} ml ({max(grey_outside):.1f})",
+def has_two_sides(sizes):
+    """DLMUSE confused the two sides of one head."""
+    return np.abs(np.log2(sizes[:, 47] / sizes[:, 48])) < 1
+
+
+def mask_rows(work):
+    sizes, lost, grey = dlmuse_ml(work)
+
+    def outside(labels, heads=slice(None)):
+        return 100 * lost[heads][:, labels].sum(1) / sizes[heads][:, labels].sum(1)
+
+    entorhinal, pole = outside([116, 117]), outside([202, 203])
+    yield scored("Entorhinal cortex outside the mask, mean", entorhinal.mean(), ".1f", "%", at_most(4))
+    yield scored("The same, worst head", entorhinal.max(), ".1f", "%", at_most(12))
+    yield scored(
+        "Temporal pole outside the mask", pole.mean(), ".1f", "%", at_most(8), f"worst {pole.max():.1f}%"
     )
-    has_two_sides = np.abs(np.log2(sizes[:, 47] / sizes[:, 48])) < 1
-    confused = [result.scan.name for result in itertools.compress(results, ~has_two_sides)]
-    yield "left out below, as DLMUSE confused the two sides", ", ".join(confused)
-    sizes, lost = sizes[has_two_sides], lost[has_two_sides]
-    results, volumes = (list(itertools.compress(part, has_two_sides)) for part in (results, volumes))
-    rows = []
+    most, region = max(
+        (outside(their_labels(side, region), has_two_sides(sizes)).max(), f"{side} {region}")
+        for region, side in itertools.product(DLMUSE, OTHER_SIDE)
+    )
+    yield scored("The most of any region outside the mask", most, ".0f", "%", note=region.lower())
+    yield scored(
+        "GM outside DLMUSE's brain", grey.mean(), ".1f", " ml", at_most(5.6), f"worst {grey.max():.1f}"
+    )
+    coil = real(work, "coil")
+    yield stated("The coil's two reconstructions", ", ".join(map(verdict, coil)), "pass")
+    yield scored("Their difference in GM", percent_apart(*column(coil, "gm_ml")), ".2f", "%", at_most(2))
+    apart = [percent_apart(*column(coil, name)) for name in ("wm_ml", "icv_ml")]
+    yield scored("The same in WM and intracranial volume", apart, ".1f", "%")
+
+
+def region_row(measure, cells, median="", worst=""):
+    return {"Measure": measure, **dict(zip(MEDIAL_TEMPORAL, cells, strict=True))} | {
+        "Median region": median,
+        "Worst region": worst,
+    }
+
+
+def by_side(cell):
+    return [", ".join(cell(f"{side} {region}") for side in OTHER_SIDE) for region in MEDIAL_TEMPORAL]
+
+
+def against_dlmuse(work):
+    results, sizes = real(work, "ixi"), dlmuse_ml(work)[0]
+    volumes, kept, ours, theirs = list(map(by_region, results)), has_two_sides(sizes), {}, {}
+    r, off = {}, {}
     for region, side in itertools.product(DLMUSE, OTHER_SIDE):
-        labels, ours = their_labels(side, region), np.array([our_ml(v, side, region) for v in volumes])
-        theirs = sizes[:, labels].sum(1)
-        off = 100 * np.abs(ours / theirs / np.median(ours / theirs) - 1)
-        rows.append(
-            {
-                "region": f"{side} {region}",
-                "r": np.corrcoef(ours, theirs)[0, 1],
-                "worst_percent": off.max(),
-                "worst_head": results[off.argmax()].scan.name,
-                "outside_percent": outside(labels).mean(),
-                "most_outside_percent": outside(labels).max(),
-            }
-        )
-    write_tsv(out / "against_dlmuse.tsv", rows)
-    most = max(rows, key=lambda row: row["most_outside_percent"])
-    yield "the most of any region outside the mask", f"{most['most_outside_percent']:.0f}%, {most['region']}"
-    yield "against DLMUSE: median region, r", f"{np.median([row['r'] for row in rows]):.2f}"
-    chosen = [row for row in rows if row["region"].endswith(("Hippocampus", "Entorhinal", "Amygdala"))]
-    for row in (*chosen, min(rows, key=lambda row: row["r"])):
-        worst = f"{row['worst_percent']:.0f}% in {row['worst_head']}"
-        yield f"{row['region']}: r; worst head, from the median ratio", f"{row['r']:.2f}; {worst}"
-
-
-def score_against_freesurfer(out, engine):
-    results, _ = run(REAL_DATA / "oasis1-heads", out / "oasis1-heads", engine)
-    table = read_tsv(REAL_DATA / "oasis1-heads/derivatives/freesurfer/volumes.tsv")
-    people = {row["participant_id"]: row for row in table}
-    results = [result for result in results if result.scan.participant_id in people]
-    for region, side in itertools.product(("Hippocampus", "Amygdala", "Entorhinal"), OTHER_SIDE):
         name = f"{side} {region}"
-        ratios = [
-            by_region(result)[name] / float(people[result.scan.participant_id][f"{measure_name(name)}_ml"])
-            for result in results
-        ]
-        yield f"{name} over FreeSurfer's, least to most", f"{min(ratios):.2f} to {max(ratios):.2f}"
+        ours[name] = np.array([our_ml(each, side, region) for each in volumes])
+        theirs[name] = sizes[:, their_labels(side, region)].sum(1)
+        ratios = ours[name][kept] / theirs[name][kept]
+        r[name] = np.corrcoef(ours[name][kept], theirs[name][kept])[0, 1]
+        off[name] = 100 * np.abs(ratios / np.median(ratios) - 1).max()
+    write_tsv(work / "against_dlmuse.tsv", [{"region": n, "r": r[n], "worst_percent": off[n]} for n in r])
+    both = [
+        np.corrcoef(*(ml[f"Left {region}"] + ml[f"Right {region}"] for ml in (ours, theirs)))[0, 1]
+        for region in MEDIAL_TEMPORAL
+    ]
+    targets, worst = (NO_TARGET, at_least(0.85), NO_TARGET), min(r, key=r.get)
+    cells = [figure(value, ".3f", target=target) for value, target in zip(both, targets, strict=True)]
+    yield region_row("r with DLMUSE, both sides together", cells)
+    yield region_row(
+        f"r with DLMUSE, left and right ({kept.sum()} heads)",
+        by_side(lambda name: f"{r[name]:.2f}"),
+        f"{np.median(list(r.values())):.2f}",
+        f"{figure(r[worst], '.2f')}, {worst.lower()}",
+    )
+    cells = by_side(lambda name: f"{off[name]:.0f}%")
+    yield region_row("Its worst head, from the median ratio", cells, worst=f"{off[worst]:.0f}%")
+
+
+def against_freesurfer(work):
+    results = real(work, "oasis1-heads")
+
+    def ratios(name):
+        theirs = of_people(results, f"{measure_name(name)}_ml", "derivatives/freesurfer/volumes.tsv")
+        return span(([by_region(result)[name] for result in results] / theirs)[~np.isnan(theirs)], ".2f")
+
+    return region_row("Over FreeSurfer's, in the OASIS heads", by_side(ratios))
 
 
 def differences(pairs, mirrored=False):
@@ -135,43 +166,42 @@ def differences(pairs, mirrored=False):
     return {name: np.array(values) for name, values in found.items() if not np.isnan(values).all()}
 
 
-def summarised(label, pairs, file, mirrored=False):
-    apart = differences(pairs, mirrored)
-    rows = [
-        {
-            "region": name,
-            "mean_percent": np.nanmean(values),
-            "worst_percent": np.nanmax(values),
-            "worst_head": pairs[np.nanargmax(values)][0].scan.name,
-        }
-        for name, values in apart.items()
-    ]
-    write_tsv(file, rows)
-    for region in ("Hippocampus", "Entorhinal", "Amygdala"):
+def summarised(label, apart, file, limits):
+    """``limits`` has the targets of some regions, in percent, by ``(region, "mean" or "worst")``."""
+    means, worsts = ({n: of(values) for n, values in apart.items()} for of in (np.nanmean, np.nanmax))
+    write_tsv(file, [{"region": n, "mean_percent": means[n], "worst_percent": worsts[n]} for n in apart])
+    cells, worst = [], max(worsts, key=worsts.get)
+    for region in MEDIAL_TEMPORAL:
         values = [apart[f"{side} {region}"] for side in OTHER_SIDE]
-        yield f"{label}: one {region}, mean (worst)", f"{np.nanmean(values):.1f}% ({np.nanmax(values):.1f}%)"
-    yield f"{label}: median region", f"{np.median([row['mean_percent'] for row in rows]):.1f}%"
-    worst = max(rows, key=lambda row: row["worst_percent"])
-    yield (
-        f"{label}: worst of all",
-        f"{worst['worst_percent']:.0f}%, {worst['region']} of {worst['worst_head']}",
-    )
+        mean, most = (
+            figure(value, ".1f", "%", at_most(limits.get((region, kind), np.inf)))
+            for kind, value in (("mean", np.nanmean(values)), ("worst", np.nanmax(values)))
+        )
+        cells.append(f"{mean} ({most})")
+    median = f"{np.median(list(means.values())):.1f}%"
+    return region_row(f"{label}: mean (worst)", cells, median, f"{worsts[worst]:.0f}%, {worst.lower()}")
 
 
-def rescans(out, engine):
-    results, _ = run(REAL_DATA / "oasis1-heads", out / "oasis1-heads", engine)
+def rescans(work):
+    results = real(work, "oasis1-heads")
     return list(zip(results[::2], results[1::2], strict=True))
 
 
-def score_repeats(out, engine):
-    pairs = rescans(out, engine)
-    yield from summarised("rescans", pairs, out / "rescans.tsv")
-    heads = [*itertools.chain(*pairs), *run(REAL_DATA / "ixi", out / "ixi", engine)[0][::14]]
-    mirrors = run_made(
-        lambda: {r.scan.name: faults.mirrored(raw_head(r)) for r in heads}, out, "mirrored", engine
-    )
-    pairs = [(result, mirrors[result.scan.name]) for result in heads]
-    yield from summarised("mirror images", pairs, out / "mirrored.tsv", mirrored=True)
+def mirror_images(work):
+    """The OASIS heads and every 14th of IXI, each with its mirror image's result."""
+    heads = [*real(work, "oasis1-heads"), *real(work, "ixi")[::14]]
+    mirrors = made(work, "mirrored", ((r.scan.name, faults.mirrored(raw_head(r))) for r in heads))
+    return [(result, mirrors[result.scan.name]) for result in heads]
+
+
+def region_rows(work):
+    yield from against_dlmuse(work)
+    yield against_freesurfer(work)
+    pairs, limits = rescans(work), {("Hippocampus", "mean"): 2, ("Hippocampus", "worst"): 4.5}
+    yield summarised(f"{len(pairs)} rescans", differences(pairs), work / "rescans.tsv", limits)
+    pairs, limits = mirror_images(work), {("Hippocampus", "worst"): 3, ("Entorhinal", "worst"): 10}
+    apart = differences(pairs, mirrored=True)
+    yield summarised(f"{len(pairs)} mirror images", apart, work / "mirrored.tsv", limits)
 
 
 def both_ways(network, volume, device):
@@ -197,26 +227,26 @@ SLOW_FORMS = {
 }
 
 
-def score_shortcuts(out, engine):
+def shortcut_rows(work):
     """Each shortcut for speed against its slow form, beside the difference between rescans."""
-    pairs = rescans(out, engine)
-    by_rescans = {name: np.nanmean(values) for name, values in differences(pairs).items()}
-    old = [first for first, _ in pairs if first.scan.participant_id in ("sub-0019", "sub-0179", "sub-0339")]
-    fine = [r for r in run(REAL_DATA / "heads", out / "heads", engine)[0] if r.scan == Scan("sub-forrest")]
+    by_rescans = {name: np.nanmean(values) for name, values in differences(rescans(work)).items()}
+    old = [runs.one(work, "oasis1-heads", f"sub-{label}_run-1") for label in ("0019", "0179", "0339")]
     for number, (label, slow_form) in enumerate(SLOW_FORMS.items()):
-        heads, folder = fine if "0.7 mm" in label else old, out / f"slow-{number}"
-        bids = out / f"slow-{number}-input"
-        if not bids.exists():
-            make_dataset(bids, {r.scan.name: r.scan.path(r.bids, "T1w.nii.gz").read_bytes() for r in heads})
+        heads = [runs.one(work, "heads", "sub-forrest")] if "0.7 mm" in label else old
+        bids, folder = runs.written(work, f"slow-{number}", runs.raw_files(heads)), work / f"slow-{number}"
         with slow_form():
-            done = adflow_here(bids, folder, "participant", "--model", "none", "--norms", "none")
+            done = adflow_here(bids, folder, "participant", *runs.IMAGES_ONLY)
         assert done.returncode == 0, done.stdout + done.stderr
         apart = differences([(result, Result(bids, folder, result.scan)) for result in heads])
         moved = {name: np.nanmean(values) for name, values in apart.items() if name in by_rescans}
-        worst, more = max(moved, key=moved.get), sum(moved[name] > by_rescans[name] for name in moved)
-        hippocampus = max(moved[f"{side} Hippocampus"] for side in OTHER_SIDE)
-        yield (
-            f"{label}: median region; hippocampus; worst (its rescans); regions beyond their rescans",
-            f"{np.median(list(moved.values())):.2f}%; {hippocampus:.2f}%; "
-            f"{moved[worst]:.1f}%, {worst} ({by_rescans[worst]:.1f}%); {more} of {len(moved)}",
-        )
+        worst = max(moved, key=moved.get)
+        yield {
+            "Slow form": label,
+            "Median region": f"{np.median(list(moved.values())):.2f}%",
+            "Hippocampus": f"{max(moved[f'{side} Hippocampus'] for side in OTHER_SIDE):.2f}%",
+            "Worst region (its rescans)": f"{moved[worst]:.1f}% ({by_rescans[worst]:.1f}%), {worst.lower()}",
+            "Regions beyond their rescans": count([moved[n] > by_rescans[n] for n in moved], at_most(0)),
+        }
+
+
+PARTS = {"mask": mask_rows, "regions": region_rows, "shortcuts": shortcut_rows}

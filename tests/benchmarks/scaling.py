@@ -1,7 +1,6 @@
-"""Time ``group``, ``predict`` and ``evaluate`` as whole commands, on a study and on one ten times its size.
+"""The cost of whole commands on a study, and on one ten times its size.
 
-The studies are hard links to the demo scan's 1 mm derivatives, with made-up labels. The model is the
-bundled one. ``mtl3d`` is trained as well, in five folds, and then predicts.
+The models' studies are hard links to the demo scan's 1 mm derivatives, with made-up labels.
 """
 
 import subprocess
@@ -11,7 +10,10 @@ from pathlib import Path
 from adflow.bids import names
 from adflow.imaging.image import load_image, save_image
 from adflow.models.folder import BUNDLED
-from tests.benchmarks.usage import measure
+from tests.benchmarks import change, norms, study
+from tests.benchmarks.runs import real
+from tests.benchmarks.tables import figure
+from tests.benchmarks.usage import cpu_usage
 from tests.datasets import BIN, DEMO
 from tests.reports.synthetic import MODULATED, Study
 
@@ -25,49 +27,63 @@ ENDINGS = (
     *(names.tissue_map(tissue, names.MNI, modulated=True) for tissue in ("WM", "CSF")),
 )
 COMMANDS = {
-    "group": "adflow {bids} {out} group",
-    "morphometry": "adflow {bids} {out} group --label-column diagnosis",
-    "predict": "adflow-model predict {out} {folder}/predictions.tsv",
-    "evaluate": f"adflow-model evaluate {{out}} {{folder}}/evaluation --model {BUNDLED} --labels {{bids}}",
-    "mtl3d-train": "adflow-model train {out} {folder}/mtl3d --labels {bids} --set split.trials=1",
-    "mtl3d-predict": "adflow-model predict {out} {folder}/p --model {folder}/../mtl3d-train-{usual}/mtl3d",
+    "`predict` with the bundled model": "predict {out} {folder}/predictions.tsv",
+    "`evaluate` with it": f"evaluate {{out}} {{folder}}/evaluation --model {BUNDLED} --labels {{bids}}",
+    "`train` five folds of `mtl3d`": "train {out} {folder}/mtl3d --labels {bids} --set split.trials=1",
+    "`predict` with `mtl3d`": "predict {out} {folder}/mtl3d.tsv --model {folder}/mtl3d",
 }
 
 
 def enlarge(demo, folder, count):
     """A study of ``count`` people. Half have less grey matter, so that morphometry has something to fit."""
-    study, (original,), people = Study(folder), names.scans_with(demo, names.QC), []
+    made_up, (original,), people = Study(folder), names.scans_with(demo, names.QC), []
     grey = load_image(original.path(demo, MODULATED))
     maps = [original.path(demo, MODULATED), folder / "thinner.nii.gz"]
     save_image(grey.with_data(0.9 * grey.data), maps[1], "uint8")
     for number in range(count):
-        scan = study.add_raw(f"sub-{number:05}")
-        (study.out / scan.folder).mkdir(parents=True)
+        scan = made_up.add_raw(f"sub-{number:05}")
+        (made_up.out / scan.folder).mkdir(parents=True)
         for ending in ENDINGS:
-            scan.path(study.out, ending).hardlink_to(original.path(demo, ending))
-        scan.path(study.out, MODULATED).hardlink_to(maps[number % 2])
-        cells = {"sex": study.random.choice(["M", "F"]), "diagnosis": ("CN", "AD")[number // 2 % 2]}
-        people.append({"participant_id": scan.name, "age": study.random.uniform(60, 90), **cells})
-    study.write_participants(people)
-    return {"folder": folder, "bids": study.bids, "out": study.out}
+            scan.path(made_up.out, ending).hardlink_to(original.path(demo, ending))
+        scan.path(made_up.out, MODULATED).hardlink_to(maps[number % 2])
+        cells = {"sex": made_up.random.choice(["M", "F"]), "diagnosis": ("CN", "AD")[number // 2 % 2]}
+        people.append({"participant_id": scan.name, "age": made_up.random.uniform(60, 90), **cells})
+    made_up.write_participants(people)
+    return {"folder": folder, "bids": made_up.bids, "out": made_up.out}
 
 
-def scaling_rows(scans=40):
-    with tempfile.TemporaryDirectory() as temporary:
+def cost_row(label, sizes, seconds, peaks=()):
+    return {
+        "Work": label,
+        "Sizes": ", ".join(map(str, sizes)),
+        "CPU-seconds": figure(seconds, ".1f"),
+        "Peak GB": figure(peaks, ".2f"),
+    }
+
+
+def study_rows(work):
+    visits = (2, 10, 20)
+    costs = zip(*change.visit_costs(work, visits), strict=True)
+    yield cost_row("One person's change, with the report, by visits", visits, *costs)
+    yield from (cost_row(*cost) for cost in norms.costs())
+    real(work, "ixi")
+    for label, (prepare, usual) in study.WORK.items():
+        sizes = usual, 10 * usual
+        costs = [cpu_usage(prepare(work / "ixi", work / "study", size)) for size in sizes]
+        yield cost_row(label, sizes, *zip(*costs, strict=True))
+
+
+def model_rows(work, sizes=(20, 200)):
+    with tempfile.TemporaryDirectory(dir=work) as temporary:
         demo = Path(temporary, "demo")
         subprocess.run([BIN / "adflow", DEMO, demo, "participant"], check=True, capture_output=True)
-        for part in COMMANDS:
-            sizes = [scans * factor * (10 if part == "group" else 1) for factor in (1, 10)]
-            studies = [enlarge(demo, Path(temporary, f"{part}-{size}"), size) for size in sizes]
-            program, *words = COMMANDS[part].split()
-            commands = (
-                [BIN / program, *(word.format(usual=scans, **paths) for word in words)] for paths in studies
-            )
-            seconds, memory, _ = zip(*map(measure, commands), strict=True)
-            yield {
-                "Command": part,
-                "Scans": f"{sizes[0]:,} and {sizes[1]:,}",
-                "Seconds": f"{seconds[0]:.1f} and {seconds[1]:.1f}",
-                "ms a further scan": f"{1000 * (seconds[1] - seconds[0]) / (sizes[1] - sizes[0]):.1f}",
-                "Peak GB": f"{memory[0]:.2f} and {memory[1]:.2f}",
-            }
+        studies = [enlarge(demo, Path(temporary, str(size)), size) for size in sizes]
+        for label, command in COMMANDS.items():
+            costs = [
+                cpu_usage([BIN / "adflow-model", *(word.format(**paths) for word in command.split())])
+                for paths in studies
+            ]
+            yield cost_row(label, sizes, *zip(*costs, strict=True))
+
+
+PARTS = {"large-studies": study_rows, "model-commands": model_rows}

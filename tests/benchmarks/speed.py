@@ -19,7 +19,6 @@ from adflow.bids.names import Scan
 from adflow.bids.tsv import write_tsv
 from adflow.imaging.image import Image, save_image
 from adflow.imaging.resample import regrid
-from tests.benchmarks import change, networks, norms, scaling, study
 from tests.benchmarks.usage import Usage, measure, print_table
 from tests.datasets import BIN, REAL_DATA, make_dataset
 
@@ -136,30 +135,15 @@ def command_rows(runs, parts):
 
 
 def main():
-    tables = {
-        "prediction": networks.prediction_rows,
-        "epoch": networks.epoch_rows,
-        "memory": networks.memory_rows,
-        "scaling": lambda device: scaling.scaling_rows(),
-        "norms": lambda device: norms.speed_rows(),
-    }
     parser = argparse.ArgumentParser(description=__doc__)
-    parts = [*Runs.PARTS, "study", "visits", *tables]
+    parts = Runs.PARTS
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--baseline", type=Path, default=REAL_DATA.parent / "peers/antspy_baseline.py")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         runs = Runs(Path(folder), arguments.baseline, arguments.device)
-        print_table(command_rows(runs, [part for part in arguments.parts if part in Runs.PARTS]))
-        if "study" in arguments.parts:
-            if "ixi" not in arguments.parts:
-                measure(runs.command(study.IXI, "ixi"))
-            print_table(study.rows(runs.folder / "ixi", runs.folder))
-        if "visits" in arguments.parts:
-            print_table(change.visit_rows(runs.folder))
-    for part in filter(tables.__contains__, arguments.parts):
-        print_table(tables[part](arguments.device))
+        print_table(command_rows(runs, arguments.parts))
 
 
 if __name__ == "__main__":

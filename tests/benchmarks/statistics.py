@@ -1,17 +1,8 @@
-"""Check the group statistics on adflow's derivatives of the ``ixi`` heads, with made-up labels.
+"""The group statistics on the ``ixi`` heads with made-up labels, and on made-up tables."""
 
-    python -m tests.benchmarks.statistics DERIVATIVES WORK_DIR [--parts null planted sites command scaling]
-
-DERIVATIVES is only read. WORK_DIR keeps the planted scans' results, so that a second run reuses them.
-"""
-
-import argparse
-import itertools
-import shlex
 import shutil
-import subprocess
 from contextlib import redirect_stdout
-from pathlib import Path
+from functools import cache
 from unittest.mock import patch
 
 import numpy as np
@@ -29,11 +20,12 @@ from adflow.imaging.template import region_names
 from adflow.stats.analysis import vbm
 from adflow.stats.analysis.options import ALPHA, Analysis
 from adflow.study.ratings import read_result
-from tests.benchmarks import study
-from tests.benchmarks.error_rates import share
+from tests.benchmarks import norms
+from tests.benchmarks.error_rates import ANY_FINDING, SINGLE_TEST
+from tests.benchmarks.runs import made, real
 from tests.benchmarks.study import IXI, link_study
-from tests.benchmarks.usage import measure, print_table
-from tests.datasets import BIN, make_dataset
+from tests.benchmarks.tables import count, figure, share
+from tests.benchmarks.usage import measure
 from tests.planted import widen_horns
 from tests.privacy import solved_labels
 from tests.reports.synthetic import MODULATED, Study
@@ -46,10 +38,11 @@ PLANTED_PEOPLE, PLANTED_LOSS, SITE_SHIFT = 20, 0.2, 0.1
 REGIONS = list(region_names().values())
 
 
-def read_people(derivatives):
+def read_people(work):
     """Those whose scan did not fail, and their regional volumes."""
-    table = pd.read_csv(IXI / "participants.tsv", sep="\t").dropna()
-    results = [read_result(derivatives, Scan(name)) for name in table["participant_id"]]
+    real(work, "ixi")
+    table = read(IXI / "participants.tsv").dropna()
+    results = [read_result(work / "ixi", Scan(name)) for name in table["participant_id"]]
     table[ICV] = [result.measures.get(ICV) for result in results]
     volumes = pd.DataFrame([result.regions for result in results if result.usable])
     return table[[result.usable for result in results]].reset_index(drop=True), volumes
@@ -74,22 +67,27 @@ def random_labels(count, random, unbalanced):
     return (place < 0.75 * 0.3) | (place >= 1 - 0.15 * 0.7), place < 0.3
 
 
-def null_rows(arguments, table, volumes):
-    files = [Scan(name).path(arguments.derivatives, MODULATED) for name in table["participant_id"]]
-    with vbm.smoothed_maps(files, Analysis().smoothing_mm, vbm.LEAST_GM, arguments.work_dir) as maps:
-        maps.tested[np.arange(len(maps.tested)) % arguments.every > 0] = False
-        data = {"voxels": np.hstack(list(maps.blocks())), "regions": volumes.to_numpy()}
-    for case, (kind, correction) in itertools.product(arguments.cases, map(TESTS.get, arguments.tests)):
-        found = []
-        for seed in range(arguments.tries):
-            design, values = null_study(case, table, data[kind], np.random.default_rng(seed))
-            analysis = Analysis(correction=correction, permutations=arguments.permutations, seed=seed)
-            if kind == "voxels":
-                p = vbm.fit_voxels([values].copy, maps.mask, design, design.contrasts[0], analysis)[1]
-            else:
-                p = region_p(design, values, analysis)
-            found.append(p.min() <= ALPHA)
-        yield {"Case": case, "Test": f"{kind}, `{correction}`", "Tries with a false finding": share(found)}
+def null_rows(work, tries=300, permutations=39):
+    """Every hundredth voxel is tested."""
+    table, volumes = read_people(work)
+    files = [Scan(name).path(work / "ixi", MODULATED) for name in table["participant_id"]]
+    with vbm.smoothed_maps(files, Analysis().smoothing_mm, vbm.LEAST_GM, work) as maps:
+        maps.tested[np.arange(len(maps.tested)) % 100 > 0] = False
+        data = {"Voxels": np.hstack(list(maps.blocks())), "Regions": volumes.to_numpy()}
+
+    def finds_any(case, kind, seed):
+        design, values = null_study(case, table, data[kind], np.random.default_rng(seed))
+        analysis = Analysis(correction="fdr", permutations=permutations, seed=seed)
+        if kind == "Regions":
+            return region_p(design, values, analysis).min() <= ALPHA
+        return (
+            vbm.fit_voxels([values].copy, maps.mask, design, design.contrasts[0], analysis)[1].min() <= ALPHA
+        )
+
+    for case, label in CASES.items():
+        yield {"Any finding, `fdr`": label} | {
+            kind: share([finds_any(case, kind, seed) for seed in range(tries)], ANY_FINDING) for kind in data
+        }
 
 
 def null_study(case, table, values, random):
@@ -114,69 +112,80 @@ def planted_head(scan):
     return head.with_data(np.where(sides[0].data, both.data, head.data))
 
 
-def process_planted(folder, adflow):
-    """Returns the scans that were drawn, and their raw dataset. Their results are in ``folder / "out"``."""
-    everyone = read(IXI / "participants.tsv").dropna()["participant_id"]
-    drawn = list(map(Scan, np.random.default_rng(0).choice(everyone, PLANTED_PEOPLE, replace=False).tolist()))
-    new = {s.name: planted_head(s) for s in drawn if not s.path(folder / "bids", "T1w.nii.gz").exists()}
-    raw = make_dataset(folder / "bids", new)
-    process = [*shlex.split(adflow), raw, folder / "out", "participant", "--model", "none", "--nprocs", "1"]
-    subprocess.run(process, check=True, stdout=subprocess.DEVNULL)
-    return drawn, raw
-
-
-def planted_rows(arguments, table, _):
-    scans, folder = list(map(Scan, table["participant_id"])), arguments.work_dir / "planted-scans"
-    drawn, raw = process_planted(folder, arguments.adflow)
-    ill = [scan in drawn for scan in scans]
-    sources = [
-        (s, raw, folder / "out") if i else (s, IXI, arguments.derivatives)
-        for s, i in zip(scans, ill, strict=True)
-    ]
-    table, out = table.assign(diagnosis=np.where(ill, "AD", "CN")), arguments.work_dir / "planted/out"
-    command = [*link_study(out.parent, table, sources), "--label-column", "diagnosis", "--permutations", "99"]
-    private = out.with_suffix(".private")
-    for correction in ("fdr", "fwe", "tfce"):
-        measure([*command, "--correction", correction, "--analysis", correction])
-        peaks, regions = (
-            read(private / f"group_vbm-{correction}_clusters.tsv"),
-            read(private / f"group_regions-{correction}.tsv"),
-        )
-        found = regions[regions["p_corrected"] <= ALPHA].sort_values("p")
-        yield {
-            "Correction": correction,
-            "Clusters": "; ".join(
-                f"{p.region} (z {p.peak_z:.1f}, p {p.p_corrected:.2g}, {p.volume_ml:.1f} ml)"
-                for p in peaks[peaks["peak"] == 1].itertuples()
-            ),
-            "Regions": "; ".join(f"{row.region} {row.percent:+.1f}%" for row in found.itertuples()),
-        }
-    compare_with_statsmodels(out, table)
-
-
-def compare_with_statsmodels(out, table):
-    ours = (
-        read(out.with_suffix(".private") / "group_regions-fdr.tsv").set_index("region").query("unit == 'ml'")
+@cache
+def planted_study(work):
+    """IXI with a loss planted in some people. Returns their table, and the command of an analysis."""
+    table = read_people(work)[0]
+    scans, everyone = list(map(Scan, table["participant_id"])), read(IXI / "participants.tsv").dropna()
+    drawn = (
+        np.random.default_rng(0).choice(everyone["participant_id"], PLANTED_PEOPLE, replace=False).tolist()
     )
-    data = read(out / "group_volumes.tsv").merge(table.drop(columns=ICV)).query("verdict != 'fail'").copy()
+    ill = made(work, "vbm-planted", ((name, planted_head(Scan(name))) for name in drawn))
+    sources = [
+        (s, ill[s.name].bids, ill[s.name].out) if s.name in ill else (s, IXI, work / "ixi") for s in scans
+    ]
+    table = table.assign(diagnosis=["AD" if scan.name in ill else "CN" for scan in scans])
+    return table, [
+        *link_study(work / "vbm", table, sources),
+        "--label-column",
+        "diagnosis",
+        "--permutations",
+        "99",
+    ]
+
+
+@cache
+def planted_analysis(work, correction):
+    """The tables of its clusters and regions."""
+    measure([*planted_study(work)[1], "--correction", correction, "--analysis", correction])
+    private = work / "vbm/out.private"
+    return read(private / f"group_vbm-{correction}_clusters.tsv"), read(
+        private / f"group_regions-{correction}.tsv"
+    )
+
+
+def planted_volumes(work):
+    """The effects in the regions, and the table of people and volumes that they were fitted to."""
+    effects = planted_analysis(work, "fdr")[1].set_index("region").query("unit == 'ml'")
+    data = read(work / "vbm/out/group_volumes.tsv").merge(planted_study(work)[0].drop(columns=ICV))
+    data = data.query("verdict != 'fail'").copy()
     data["hippocampus_ml"] = data["left_hippocampus_ml"] + data["right_hippocampus_ml"]
     data["ill"] = (data["diagnosis"] == "AD").astype(float)
+    return effects, data
+
+
+def planted_rows(work):
+    for correction in ("fdr", "fwe", "tfce"):
+        peaks = planted_analysis(work, correction)[0].query("peak == 1")
+        clusters = "; ".join(f"{peak.region}, {peak.volume_ml:.1f} ml" for peak in peaks.itertuples())
+        yield {"Measure": f"Clusters with `{correction}`", "Measured": clusters or "**none**"}
+    ours, data = planted_volumes(work)
     fits = [ols(f"{region}_ml ~ ill + age + sex + icv_ml", data).fit() for region in ours.index]
-    direct = pd.DataFrame(
-        [(fit.params["ill"], fit.HC2_se["ill"]) for fit in fits], ours.index, ["effect", "se"]
-    )
-    difference = (ours[direct.columns] / direct - 1).abs().max(axis=None)
-    print(f"\nLargest relative difference from statsmodels in {len(ours)} regions: {difference:.1e}")
-    right = int((solved_labels(data, ours["effect"]) == (data["ill"] > 0)).sum())
-    print(f"Labels that the regional table and group_volumes.tsv together give away: {right} of {len(data)}")
+    direct = np.array([(fit.params["ill"], fit.HC2_se["ill"]) for fit in fits])
+    yield {
+        "Measure": "Regions' effects and errors: largest relative difference from statsmodels",
+        "Measured": f"{np.abs(ours[['effect', 'se']].to_numpy() / direct - 1).max():.0e}",
+    }
 
 
-def sites_rows(arguments, table, volumes):
+def privacy_rows(work):
+    controls, (effects, data) = norms.ixi_controls(work), planted_volumes(work)
+    by_norms = f"{norms.controls_recovered(norms.bundled(), controls)} of {len(controls)}"
+    by_analysis = count(solved_labels(data, effects["effect"]) == (data["ill"] > 0))
+    for source, found in (
+        ("the z-scores of norms that were fitted to 30 of them", by_norms),
+        ("a regional analysis and `group_volumes.tsv`", by_analysis),
+    ):
+        yield {"Labels solved for from": source, "People of IXI": found}
+
+
+def sites_rows(work):
     """The second site has two thirds of the older half, and a third of the younger."""
+    table, volumes = read_people(work)
     random, older = np.random.default_rng(0), table["age"] > table["age"].median()
     table = table.assign(site=np.where(random.random(len(table)) < np.where(older, 2 / 3, 1 / 3), 11, 2))
-    scans, folder = list(map(Scan, table["participant_id"])), arguments.work_dir / "sites"
-    command = link_study(folder, table, [(scan, IXI, arguments.derivatives) for scan in scans])
+    scans, folder = list(map(Scan, table["participant_id"])), work / "sites"
+    command = link_study(folder, table, [(scan, IXI, work / "ixi") for scan in scans])
     shifted = volumes + np.outer(table["site"] == 11, SITE_SHIFT * volumes.mean())
     for scan, (_, row) in zip(scans, shifted.iterrows(), strict=True):
         (file := scan.path(folder / "out", names.REGION_VOLUMES)).unlink()
@@ -198,17 +207,16 @@ def sites_rows(arguments, table, volumes):
     for name, values, more in (
         ("as measured, fitted with the site", volumes, " + C(site)"),
         ("shifted", shifted, ""),
-        ("harmonised", harmonized, ""),
+        ("after ComBat", harmonized, ""),
     ):
         shift = np.array([fit.params["C(site)[T.11]"] for fit in fits(values, " + C(site)")]) / volumes.mean()
         error = np.abs(np.array([fit.params["age"] for fit in fits(values, more)]) / slopes - 1)[aged]
         yield {
             "Volumes": name,
-            "Site's shift, mean": f"{shift.mean():+.1%}",
-            "Site's shift, median size": f"{shift.abs().median():.1%}",
-            f"Age slope's median error, in {aged.sum()} regions with t beyond 4": f"{np.median(error):.1%}",
+            "The site's shift": figure(100 * shift.mean(), "+.1f", "%"),
+            "Age slope's error: median": f"{np.median(error):.1%}",
             "Largest": f"{error.max():.1%}",
-            "Within 10%": int((error <= 0.1).sum()),
+            "Regions within 10%": count(error <= 0.1),
         }
 
 
@@ -251,14 +259,14 @@ def uneven_visits(made_up):
     return people, ["--test", "diagnosis:years"]
 
 
-def command_rows(arguments, *_):
+def command_rows(work):
     """Through the command, on made-up measures with no true effect. Each region of a try gives one p."""
-    for case in arguments.studies:
-        folder, p, found = arguments.work_dir / case, [], []
+    for label, (write_study, tries) in STUDIES.items():
+        folder, p, found = work / "null-study", [], []
         shutil.rmtree(folder, ignore_errors=True)
         made_up = Study(folder)
-        for _ in range(arguments.tries):
-            people, options = STUDIES[case](made_up)
+        for _ in range(tries):
+            people, options = write_study(made_up)
             made_up.write_participants(people)
             options += ["--label-column", "diagnosis", "--analysis", "null", "--regions", *REGIONS]
             # Drawing a hundred panels would take most of the time.
@@ -267,54 +275,23 @@ def command_rows(arguments, *_):
             table = read(made_up.private / "group_regions-null.tsv")
             found.append(table["p_corrected"].min() <= ALPHA)
             p += table["p"].tolist()
-        yield {"Study": case, "Any finding, `fdr`": share(found), "p under 0.05": share(np.array(p) < ALPHA)}
+        yield {
+            "With no true effect": label,
+            "p under 0.05": share(np.array(p) < ALPHA, SINGLE_TEST),
+            "Runs with any finding, `fdr`": count(found),
+        }
 
 
-def scaling_rows(arguments, *_):
-    return study.rows(arguments.derivatives, arguments.work_dir, arguments.work)
-
-
+STUDIES = {
+    "20 patients of 83 have 1.5 times the SD": (variable_patients, 40),
+    "`--harmonize`, 30 sites of four": (small_sites, 20),
+    "rates: visits 0.5 to 4 years apart, and patients' rates vary twice as much": (uneven_visits, 20),
+}
+CASES = {"equal": "equal groups", "unbalanced": "unbalanced sites", "variable": "20 more variable patients"}
 PARTS = {
-    "null": null_rows,
-    "planted": planted_rows,
+    "planted-vbm": planted_rows,
+    "privacy": privacy_rows,
     "sites": sites_rows,
-    "command": command_rows,
-    "scaling": scaling_rows,
+    "null-heads": null_rows,
+    "null-command": command_rows,
 }
-STUDIES = {"variable": variable_patients, "harmonize": small_sites, "rates": uneven_visits}
-CASES = ("equal", "unbalanced", "variable")
-TESTS = {
-    "fdr": ("voxels", "fdr"),
-    "fwe": ("voxels", "fwe"),
-    "tfce": ("voxels", "tfce"),
-    "regions": ("regions", "fdr"),
-}
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("derivatives", type=lambda text: Path(text).resolve())
-    parser.add_argument("work_dir", type=lambda text: Path(text).resolve())
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    parser.add_argument("--tests", nargs="+", choices=TESTS, default=TESTS, help="of the part null")
-    parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES, help="of the part null")
-    parser.add_argument("--studies", nargs="+", choices=STUDIES, default=STUDIES, help="of the part command")
-    parser.add_argument(
-        "--every", type=int, default=1, help="test only every nth voxel, for more tries of fwe"
-    )
-    parser.add_argument(
-        "--work", nargs="+", choices=study.WORK, default=study.WORK, help="of the part scaling"
-    )
-    parser.add_argument("--tries", type=int, default=100)
-    parser.add_argument("--permutations", type=int, default=99, help="in each try")
-    parser.add_argument("--adflow", default=str(BIN / "adflow"), help="the command that made DERIVATIVES")
-    arguments = parser.parse_args()
-    arguments.work_dir.mkdir(parents=True, exist_ok=True)
-    table, volumes = read_people(arguments.derivatives)
-    print(f"{len(table)} people")
-    for part in arguments.parts:
-        print_table(PARTS[part](arguments, table, volumes))
-
-
-if __name__ == "__main__":
-    main()

@@ -1,11 +1,10 @@
-"""Time atlases, the review page and statistics as whole commands, on a study and on one ten times its size.
+"""Studies of any size, for timing atlases, the review page and statistics as whole commands.
 
 The studies are links to adflow's derivatives of the ``ixi`` heads. Beyond the real people, each is linked
 again under another name. Labels are random, and the second visits of ``rates`` are made up.
 """
 
 import json
-import resource
 import shutil
 from dataclasses import replace
 
@@ -26,19 +25,11 @@ from adflow.imaging.image import Image, save_image
 from adflow.reports.scan.strip import strip_file
 from adflow.stats.analysis.vbm import GRID
 from adflow.study.ratings import read_result
-from tests.benchmarks.usage import measure
 from tests.datasets import BIN, REAL_DATA
-from tests.reports.browser import ask
 from tests.reports.synthetic import MODULATED
 
 IXI = REAL_DATA / "ixi"
 TABLES = (names.QC, names.sidecar(names.QC), names.REGION_VOLUMES)
-_RATE = """const started = performance.now();
-for (let count = 0; count < 20; count++) {
-  document.body.dispatchEvent(new KeyboardEvent("keydown", { key: "f", bubbles: true }));
-  document.body.offsetHeight;
-}
-return (performance.now() - started) / 20;"""
 
 
 def link(folder, scan, source, suffixes):
@@ -129,32 +120,11 @@ def rates(derivatives, folder, count):
     return [*command, "--formula", "diagnosis * years + age"]
 
 
-USUAL = {atlas: 5, review: 200, fdr: 40, tfce: 40, rates: 40}
-WORK = tuple(prepare.__name__ for prepare in USUAL)
-
-
-def cpu_seconds():
-    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-
-
-def rows(derivatives, work_dir, wanted=WORK):
-    for prepare, usual in (item for item in USUAL.items() if item[0].__name__ in wanted):
-        folder, sizes, seconds, memory, remarks = work_dir / "study", (usual, 10 * usual), [], [], []
-        for count in sizes:
-            command, before = prepare(derivatives, folder, count), cpu_seconds()
-            memory.append(measure(command).largest_gb)
-            seconds.append(cpu_seconds() - before)
-            if prepare is review:
-                before = cpu_seconds()  # In one process, all of Chromium's time is counted.
-                key = ask(
-                    folder / "out/group_review.html", _RATE, folder / "out", "--no-zygote", "--single-process"
-                )
-                remarks.append(f"{cpu_seconds() - before:.1f} CPU-seconds with its start, {key:.0f} ms a key")
-        yield {
-            "Work": prepare.__name__,
-            "People": f"{sizes[0]:,} and {sizes[1]:,}",
-            "CPU-seconds": f"{seconds[0]:.1f} and {seconds[1]:.1f}",
-            "ms a further person": f"{1000 * (seconds[1] - seconds[0]) / (sizes[1] - sizes[0]):.0f}",
-            "Peak GB": f"{memory[0]:.2f} and {memory[1]:.2f}",
-            "In Chromium": "; ".join(remarks),
-        }
+WORK = {
+    "`--atlas` with 102 regions, on finished scans": (atlas, 5),
+    "Group tables and the review page, without mean maps": (review, 200),
+    "VBM and regions, `fdr`": (fdr, 40),
+    "VBM and regions, `tfce` with 79 permutations": (tfce, 40),
+    "Rates of change, two visits each": (rates, 40),
+}
+"""What makes each study and returns its command, and a usual number of people."""

@@ -1,5 +1,6 @@
 """The time and memory that a command takes, and tables of them."""
 
+import resource
 import subprocess
 import time
 from contextlib import suppress
@@ -38,9 +39,19 @@ def _peak_gb(pid):
     return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e9
 
 
+def cpu_usage(command):
+    """The CPU-seconds that a command takes, and the peak GB of its largest process."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    peak = measure(command).largest_gb
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - sum(before[:2]), peak
+
+
 def print_table(rows):
-    """Rows of equal keys as Markdown, each as soon as it is measured."""
-    for number, row in enumerate(rows):
-        if not number:
-            print(f"\n| {' | '.join(row)} |\n{'|---' * len(row)}|")
-        print(f"| {' | '.join(map(str, row.values()))} |", flush=True)
+    """Rows of equal keys as Markdown, each as soon as it is measured. Returns the whole table."""
+    table = ""
+    for row in rows:
+        header = "" if table else f"| {' | '.join(row)} |\n{'|---' * len(row)}|\n"
+        lines = f"{header}| {' | '.join(map(str, row.values()))} |\n"
+        print(lines, end="", flush=True)
+        table += lines
+    return table

@@ -1,14 +1,11 @@
 """The real scans behind the bundled norms: the ixi heads, and 1 mm heads with copies at 2 mm."""
 
-import argparse
-import subprocess
-from pathlib import Path
-
 from adflow.anatomy.conform import conform
 from adflow.bids.names import Scan
 from adflow.imaging.resample import coarsen, resample
 from adflow.study.ratings import read_result
-from tests.datasets import BIN, REAL_DATA, make_dataset
+from tests.benchmarks.runs import RAW, made, real
+from tests.datasets import REAL_DATA
 
 FINE_HEADS = {
     **dict.fromkeys(map(Scan, ("sub-aomic", "sub-ecog", "sub-forrest")), "heads"),
@@ -24,43 +21,13 @@ REDUCTIONS = {
 }
 
 
-def parse_arguments(description):
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("out_dir", type=Path)
-    parser.add_argument(
-        "--as-they-are",
-        action="store_true",
-        help="use the datasets' results there, and process only the 2 mm copies",
-    )
-    return parser.parse_args()
-
-
-def process(bids, derivatives):
-    """Resumes. Status 3 means that a scan was refused, which the tables then show."""
-    options = ["--engine", "fast", "--model", "none", "--norms", "none", "--upgrade"]
-    status = subprocess.run([BIN / "adflow", bids, derivatives, "participant", *options], check=False)
-    if status.returncode not in (0, 3):
-        raise SystemExit(f"adflow could not process {bids}.")
-
-
-def process_datasets(out, *names):
-    for name in names:
-        process(REAL_DATA / name, out / "fast" / name)
-
-
-def process_reduced(out, way):
-    bids = out / "fast" / f"{way}-input"
-    for scan, dataset in FINE_HEADS.items():
-        if not scan.path(bids, "T1w.nii.gz").exists():
-            head, _ = conform(scan.path(REAL_DATA / dataset, "T1w.nii.gz"))
-            make_dataset(bids, {scan.name: REDUCTIONS[way](head)})
-    process(bids, out / "fast" / way)
-
-
-def pairs(out, way):
+def pairs(work, way="picked"):
     """Each head's results at 1 mm and at 2 mm, where neither failed."""
+    real(work, *dict.fromkeys(FINE_HEADS.values()))
+    files = {scan: scan.path(REAL_DATA / dataset, RAW) for scan, dataset in FINE_HEADS.items()}
+    made(work, way, ((scan.name, REDUCTIONS[way](conform(file)[0])) for scan, file in files.items()))
     both = [
-        (read_result(out / "fast" / dataset, scan), read_result(out / "fast" / way, scan))
+        (read_result(work / dataset, scan), read_result(work / way, scan))
         for scan, dataset in FINE_HEADS.items()
     ]
     return [(fine, coarse) for fine, coarse in both if fine.usable and coarse.usable]
