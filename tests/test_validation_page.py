@@ -6,9 +6,9 @@ from tests.benchmarks.tables import Target, at_most, figure
 
 def test_every_table_of_the_page_has_a_part_and_every_part_a_table():
     page = release.PAGE.read_text(encoding="utf-8")
-    marked = [found[2] for found in release.TABLE.finditer(page)]
+    marked = [name for found in release.TABLE.finditer(page) for name in found[2].split()]
     assert sorted(marked) == sorted(name for module in release.MODULES for name in module.PARTS)
-    assert len(marked) == len(release.PARTS) == page.count("<!-- part:")
+    assert len(marked) == len(release.PARTS)
 
 
 def test_a_failing_part_keeps_its_old_table_and_a_finished_one_is_not_run_again(tmp_path):
@@ -16,13 +16,15 @@ def test_a_failing_part_keeps_its_old_table_and_a_finished_one_is_not_run_again(
         yield {"n": 0}
         raise ValueError
 
-    page, numbers = tmp_path / "page.md", iter([1, 2])
-    template = "<!-- part: bad -->\nold\n<!-- end -->\nText\n<!-- part: good -->\n{}<!-- end -->\n"
+    page, numbers = tmp_path / "page.md", iter(range(1, 5))
+    template = (
+        "<!-- part: bad first -->\nold\n<!-- end -->\nText\n<!-- part: first second -->\n{}<!-- end -->\n"
+    )
     for _ in range(2):
         page.write_text(template.format("old\n"))
-        parts = {"bad": failing, "good": lambda work: [{"n": next(numbers)}]}
+        parts = {"bad": failing} | dict.fromkeys(("first", "second"), lambda work: [{"n": next(numbers)}])
         assert release.measure(parts, tmp_path, page) == ["bad"]
-        assert page.read_text() == template.format("| n |\n|---|\n| 1 |\n")
+        assert page.read_text() == template.format("| n |\n|---|\n| 1 |\n| 2 |\n")
 
 
 def test_a_miss_is_bold_even_if_it_rounds_to_the_target():

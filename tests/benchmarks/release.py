@@ -22,6 +22,7 @@ from tests.benchmarks import (
     norms,
     quality,
     raw_heads,
+    reliability,
     scaling,
     statistics,
     thickness,
@@ -31,36 +32,44 @@ from tests.benchmarks.usage import print_table
 from tests.datasets import REPOSITORY
 
 PAGE = REPOSITORY / "docs/validation.md"
-TABLE = re.compile(r"(<!-- part: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
+TABLE = re.compile(r"(<!-- part: ([^>]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 MODULES = (
     *(raw_heads, whole_brain, manual_labels, thickness, change, norms, bundled_model),
-    *(hard_scans, quality, statistics, error_rates, intervals, scaling, networks),
+    *(hard_scans, quality, statistics, error_rates, intervals, scaling, networks, reliability),
 )
 PARTS = {name: rows for module in MODULES for name, rows in module.PARTS.items()}
 """A part takes the work folder and yields a table's rows, as dictionaries with the same keys."""
 
 
-def fill(page, name, table):
+def fill(page, tables):
+    """A marker may name several parts with the same columns. Its table changes once all are stored."""
+
     def replaced(found):
-        return f"{found[1]}{table}{found[3]}" if found[2] == name else found[0]
+        files = [tables / f"{name}.md" for name in found[2].split()]
+        if not all(file.exists() for file in files):
+            return found[0]
+        stored = [lines for file in files if (lines := file.read_text(encoding="utf-8").splitlines(True))]
+        if not stored:  # as for want of a GPU
+            return found[0]
+        header, rows = stored[0][:2], [row for lines in stored for row in lines[2:]]
+        return "".join([found[1], *header, *rows, found[3]])
 
     write_text(page, TABLE.sub(replaced, page.read_text(encoding="utf-8")))
 
 
 def measure(parts, work, page):
-    """Returns the names of the parts that failed. One without rows, as for want of a GPU, changes nothing."""
+    """Returns the names of the parts that failed."""
     failed = []
     for name, rows in parts.items():
         print(f"\nPart {name}", flush=True)
         file = work / "tables" / f"{name}.md"
         try:
-            if not file.exists() and (table := print_table(rows(work))):
-                write_text(file, table)
+            if not file.exists():
+                write_text(file, print_table(rows(work)))
         except (Exception, SystemExit):
             traceback.print_exc()
             failed.append(name)
-        if file.exists():
-            fill(page, name, file.read_text(encoding="utf-8"))
+        fill(page, file.parent)
     return failed
 
 

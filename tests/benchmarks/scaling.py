@@ -86,4 +86,4 @@ def model_rows(work, sizes=(20, 200)):
             yield cost_row(label, sizes, *zip(*costs, strict=True))
 
 
-PARTS = {"large-studies": study_rows, "model-commands": model_rows}
+PARTS = {"study-costs": study_rows, "model-commands": model_rows}

@@ -290,7 +290,7 @@ STUDIES = {
 CASES = {"equal": "equal groups", "unbalanced": "unbalanced sites", "variable": "20 more variable patients"}
 PARTS = {
     "planted-vbm": planted_rows,
-    "privacy": privacy_rows,
+    "solved-labels": privacy_rows,
     "sites": sites_rows,
     "null-heads": null_rows,
     "null-command": command_rows,
