@@ -1,126 +1,118 @@
-"""Show that the networks learn a planted disease, and nothing where there is none, through the commands.
+"""Whether the networks learn a planted disease, from how many scans, and nothing where there is none."""
 
-    python -m tests.benchmarks.learning WORK_DIR [--parts ...]
+import numpy as np
 
-WORK_DIR keeps the cohorts, models and evaluations, so a second run goes on where the first one stopped.
-Every person is tested once, by a model that has not seen them.
-"""
+from adflow.evaluation.metrics import probabilities_of
+from adflow.stats.inference import class_auc
+from tests.benchmarks.planted_cohorts import IXI, STAGES, planted_heads, site_table, stage_table
+from tests.benchmarks.runs import made, real
+from tests.benchmarks.studies import FIVE_TRIALS, METHODS, evaluate, headline, study, train
+from tests.benchmarks.tables import NO_TARGET, at_least, figure, interval
 
-import argparse
-import resource
-import subprocess
-from pathlib import Path
-
-from adflow.evaluation.metrics import WITHIN
-from adflow.evaluation.results import SUMMARY, Results
-from tests.benchmarks.planted_cohorts import IXI, disease_table, site_table, write_cohort
-from tests.benchmarks.usage import print_table
-from tests.datasets import BIN
-
-THREE_TRIALS = ("split.test=0.33", "split.trials=3", "split.rotate_test=true", "split.folds=1")
-TEMPORAL_LOBES = (
-    "input.origin=[-41.5,-40,-40]",
-    "input.size=[84,48,42]",
-    "input.spacing=3",
-    "input.scaling=head-size",
-)
-PARMAR = (
-    "--recipe",
-    "parmar-small",
-    "--set",
-    *THREE_TRIALS,
-    *TEMPORAL_LOBES,
-    "augmentation.mirror=true",
-    "network.dropout=0",
-)
-STUDIES = {
-    "mtl3d": ("disease", "--recipe", "mtl3d"),
-    "nothing-planted": ("untouched", "--recipe", "mtl3d", "--set", "split.folds=2"),
-    "random-labels": (
-        "untouched",
-        "--recipe",
-        "mtl3d",
-        "--set",
-        "split.folds=2",
-        "cohort.shuffle_labels=true",
-    ),
-    "shuffled": ("disease", "--recipe", "mtl3d", "--set", "split.folds=2", "cohort.shuffle_labels=true"),
-    "age": ("untouched", "--recipe", "mtl3d", "--target", "age"),
-    "sites": ("sites", "--recipe", "mtl3d", "--set", "split.group_by=site"),
-    "parmar": ("disease", *PARMAR),
-    "parmar-untrained": ("disease", *PARMAR, "training.epochs=1", "training.learning_rate=1e-30"),
-    "bae": ("disease", "--recipe", "bae2020-small", "--set", *THREE_TRIALS),
-}
-"""Each one's cohort, and the options of ``train``."""
+BY_HEAD = ("--classes", *STAGES, "--set", *FIVE_TRIALS, "split.folds=1", "split.group_by=head")
+PARMAR = ("--recipe", "parmar-small", *BY_HEAD)
+UNTRAINED = ("training.epochs=1", "training.learning_rate=1e-30", "--trial", "1")
+SIZES = {50: (1, 0.2), 150: (3, 0.2), 350: (6, 0.1)}
+"""For about so many training scans: the copies of each head that are used, and the share that validates."""
+AIMS = {"model": 0.85, "alexnet3d": 0.8, "googlenet3d": 0.8, "vgg16_3d": 0.8}
 PLANTED = ("Hippocampus", "Entorhinal", "Inferior Lateral Ventricle")
 
 
-def run(program, *arguments):
-    """The command's CPU seconds."""
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    subprocess.run([BIN / program, *arguments], check=True, stdout=subprocess.DEVNULL)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+def labels(work, name, table):
+    file = work / f"{name}-labels.tsv"
+    table.drop(columns="loss", errors="ignore").to_csv(file, sep="\t", index=False)
+    return file
 
 
-def process(folder):
-    """The cohort's derivatives and labels. The untouched scans get the labels of the planted disease."""
-    table = site_table() if folder.name == "sites" else disease_table()
-    bids, out = IXI if folder.name == "untouched" else folder / "bids", folder / "derivatives"
-    labels = folder / "labels.tsv"
-    if not labels.exists():
-        if not (bids / "participants.tsv").exists():
-            write_cohort(bids, table)
-        run("adflow", bids, out, "participant", "--model", "none", "--norms", "none")
-        table.drop(columns="loss", errors="ignore").to_csv(labels, sep="\t", index=False)
-    return out, labels
+def cohort(work, name, table):
+    """Its derivatives and labels."""
+    made(work, name, planted_heads(table))
+    return work / name, labels(work, name, table)
 
 
-def evaluation(work, name):
-    cohort, *options = STUDIES[name]
-    model, out = work / "models" / name, work / "evaluations" / name
-    if not (out / SUMMARY).exists():
-        derivatives, labels = process(work / cohort)
-        cache = ("--cache-dir", work / "cache")
-        seconds = run("adflow-model", "train", derivatives, model, "--labels", labels, *cache, *options)
-        print(f"{name}: train took {seconds:.0f} CPU-seconds")
-        maps = ["--saliency"] if "parmar" in name else []
-        run("adflow-model", "evaluate", derivatives, out, "--model", model, "--labels", labels, *maps)
-    return Results.read(out)
+def tested(results, method):
+    return results.table("predictions").query("role == 'test' and method == @method")
 
 
-def score_rows(name, results):
-    pooled = "trial == 'pooled' and method != 'vote'"
-    tables = {"": results.table("metrics").query(f"{pooled} and scope == 'test' and `class` == 'all'")}
-    if name == "sites":
-        tables[" within sites"] = results.table("groups").query(f"{pooled} and value == '{WITHIN}'")
-    for scope, table in tables.items():
-        for row in table.to_dict("records"):
-            for measure in filter(row.__contains__, ("auc", "mae", "r2")):
-                value = "{:.2f} ({:.2f} to {:.2f})".format(
-                    *(row[measure + end] for end in ("", "_low", "_high"))
-                )
-                yield name, row["method"], f"{measure}{scope}, {row['people']} people", value
-    for row in results.table("confounds").to_dict("records"):
-        yield name, "", f"confound: {row['column']}", f"Cramér's V {row['cramers_v']:.2f}"
-    if len(regions := results.table("saliency_regions")):
-        patients = regions.query("method == 'model' and `class` == 'AD'")
-        for side in ("Left", "Right"):
-            planted = patients[patients["region"].isin([f"{side} {region}" for region in PLANTED])]
-            density = (planted["density"] * planted["volume_ml"]).sum() / planted["volume_ml"].sum()
-            yield name, "model", f"saliency density in the {side.lower()} planted regions", f"{density:.2f}"
+def mean_auc(results, method, target=NO_TARGET):
+    """Over all scans. ``evaluate`` leads with the AUC within each head, which is an easier question."""
+    scans = tested(results, method)
+    assert scans["scan"].is_unique
+    heads = scans["scan"].str.partition("copy")[0]
+    stages = scans["label"].map(list(STAGES).index).to_numpy()
+    area = class_auc(probabilities_of(scans, list(STAGES)), stages, heads)
+    return interval(*area.cross_validated().interval, target=target)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("work", type=Path)
-    parser.add_argument("--parts", nargs="+", choices=STUDIES, default=list(STUDIES))
-    arguments = parser.parse_args()
-    evaluations = {name: evaluation(arguments.work, name) for name in arguments.parts}
-    columns = ("Study", "Method", "Measure", "Value (95% interval)")
-    rows = (row for item in evaluations.items() for row in score_rows(*item))
-    print_table(dict(zip(columns, row, strict=True)) for row in rows)
+def saliency(results, method):
+    """For the left and the right: the severe stage's saliency in the planted regions, over the mean."""
+    regions = results.table("saliency_regions").query("method == @method and `class` == 'AD'")
+    sides = (
+        regions[regions["region"].isin(f"{side} {name}" for name in PLANTED)] for side in ("Left", "Right")
+    )
+    return np.array([np.average(side["density"], weights=side["volume_ml"]) for side in sides])
 
 
-if __name__ == "__main__":
-    main()
+def stage_rows(work):
+    data = cohort(work, "stages", stage_table())
+    trained, untrained = (
+        evaluate(work, name, *data, train(work, name, *data, *PARMAR, *changes), "--saliency")
+        for name, changes in (("parmar-stages", ("split.validation=0.1",)), ("parmar-untrained", UNTRAINED))
+    )
+    for method in trained.table("headline")["method"]:
+        errors = tested(trained, method).query("label != predicted")
+        is_neighbour = (errors["label"] == "MCI") | (errors["predicted"] == "MCI")
+        ratios = saliency(trained, method) / saliency(untrained, method) if method in AIMS else None
+        yield {
+            "Method": METHODS.get(method, "ensemble"),
+            "Mean AUC": mean_auc(trained, method, at_least(AIMS.get(method, 0))),
+            "Aim": AIMS.get(method, ""),
+            "Errors": f"{len(errors)} of {len(tested(trained, method))}",
+            "Of those, between neighbours": figure(100 * is_neighbour.mean(), ".0f", "%", at_least(50)),
+            "Saliency over an untrained network's: left, right (aim: 2)": (
+                "" if ratios is None else figure(ratios, ".1f", target=at_least(2))
+            ),
+        }
+
+
+def curve_rows(work):
+    table = stage_table()
+    derivatives, everyone = cohort(work, "stages", table)
+    for size, (copies, validation) in SIZES.items():
+        some, results = labels(work, f"stages-{size}", table[table["copy"] <= copies]), {}
+        for name, options in {
+            "alexnet": (*PARMAR, 'network.architectures=["alexnet3d"]'),
+            "mtl3d": ("--recipe", "mtl3d", *BY_HEAD),
+        }.items():
+            model = train(
+                work, f"{name}-{size}", derivatives, some, *options, f"split.validation={validation}"
+            )
+            results[name] = evaluate(work, model.name, derivatives, everyone, model)
+        yield {
+            "Training scans": size,
+            "AlexNet": mean_auc(results["alexnet"], "model"),
+            "`mtl3d`": mean_auc(results["mtl3d"], "model"),
+            "Volume baseline": mean_auc(results["mtl3d"], "baseline-volumes"),
+        }
+
+
+def control_rows(work):
+    """Each study is of ``mtl3d``, with two folds a trial."""
+    real(work, "ixi")
+    sites = site_table()
+    untouched = work / "ixi", labels(work, "untouched", sites)
+    for title, name, data, options in (
+        ("Shuffled labels: AUC", "shuffled", untouched, ["cohort.shuffle_labels=true"]),
+        ("Age: mean error in years", "age", (work / "ixi", IXI), ["--target", "age"]),
+        ("Four sites without disease: AUC within held-out sites", "sites", None, ["split.group_by=site"]),
+    ):
+        common = ("--recipe", "mtl3d", "--set", "split.folds=2")
+        results = study(work, name, *(data or cohort(work, "sites", sites)), *common, *options)
+        yield {
+            "Study": title,
+            "`mtl3d`": headline(results, "model"),
+            "Volume baseline": headline(results, "baseline-volumes"),
+        }
+
+
+PARTS = {"planted-stages": stage_rows, "learning-curve": curve_rows, "network-controls": control_rows}

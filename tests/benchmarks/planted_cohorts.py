@@ -1,4 +1,4 @@
-"""Cohorts made from the raw ``ixi`` scans: with a planted disease, with its stages, and with site effects."""
+"""Cohorts made from the raw ``ixi`` scans: one with the stages of a planted disease, one with site effects."""
 
 import numpy as np
 import pandas as pd
@@ -8,13 +8,12 @@ from scipy import fft, ndimage
 from adflow.bids.names import Scan
 from adflow.imaging.image import load_image
 from tests import faults
-from tests.datasets import REAL_DATA, make_dataset
+from tests.datasets import REAL_DATA
 from tests.planted import rigid_motion
 
 IXI = REAL_DATA / "ixi"
 HIPPOCAMPI, ENTORHINAL, VENTRICLES = (47, 48), (116, 117), (51, 52)
 """Right and left, in the dataset's own labels, which adflow did not make."""
-LOSS = (0.10, 0.25)
 STAGES = {"CN": (0, 0), "MCI": (0.10, 0.15), "AD": (0.20, 0.30)}
 """The least and the most loss of each."""
 REACH_MM = 6
@@ -24,16 +23,6 @@ PATIENTS_AT_SITE = {"noisy": 0.85, "blurred": 0.65, "flat": 0.35, "ghosted": 0.1
 
 def by_age():
     return pd.read_csv(IXI / "participants.tsv", sep="\t").sort_values("age", ignore_index=True)
-
-
-def disease_table():
-    """Of each two people of one sex who are next in age, one is a patient, with a ``loss`` of volume."""
-    table, random = by_age(), np.random.default_rng(0)
-    pairs = table.groupby(["sex", table.groupby("sex").cumcount() // 2])["age"]
-    ill = pairs.transform(lambda pair: random.permutation(2)[: len(pair)]) == 1
-    table["diagnosis"], table["loss"] = np.where(ill, "AD", "CN"), 0.0
-    table.loc[ill, "loss"] = random.permutation(np.linspace(*LOSS, ill.sum())).round(3)
-    return table
 
 
 def stage_table():
@@ -119,8 +108,8 @@ def with_artefact(head, regions, site):
     return head.with_data(head.data + 0.04 * np.roll(head.data, head.grid.shape[0] // 2, 0))
 
 
-def write_cohort(bids, table):
-    """A raw dataset of the table's people, with their ``loss`` or their ``site``'s artefact."""
+def planted_heads(table):
+    """The name and raw scan of each of the table's people, with their ``loss`` or their ``site``'s artefact."""
     for index, person in enumerate(table.itertuples()):
         scan = Scan(getattr(person, "head", person.participant_id))
         head = load_image(scan.path(IXI, "T1w.nii.gz"))
@@ -129,4 +118,4 @@ def write_cohort(bids, table):
             head = with_artefact(head, regions, person.site)
         else:
             head = with_disease(head, regions, person.loss, np.random.default_rng(index))
-        make_dataset(bids, {person.participant_id: head})
+        yield person.participant_id, head

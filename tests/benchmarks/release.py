@@ -17,13 +17,16 @@ from tests.benchmarks import (
     error_rates,
     hard_scans,
     intervals,
+    learning,
     manual_labels,
     networks,
     norms,
     quality,
     raw_heads,
+    real_labels,
     reliability,
     scaling,
+    speed,
     statistics,
     thickness,
     whole_brain,
@@ -36,6 +39,7 @@ TABLE = re.compile(r"(<!-- part: ([^>]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 MODULES = (
     *(raw_heads, whole_brain, manual_labels, thickness, change, norms, bundled_model),
     *(hard_scans, quality, statistics, error_rates, intervals, scaling, networks, reliability),
+    *(real_labels, learning, speed),
 )
 PARTS = {name: rows for module in MODULES for name, rows in module.PARTS.items()}
 """A part takes the work folder and yields a table's rows, as dictionaries with the same keys."""

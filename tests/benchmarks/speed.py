@@ -1,16 +1,7 @@
-"""Time everything that users call, each beside its baseline in the same run, and print the tables.
+"""Whole commands against stock ANTsPy on the same scan, in the same run. The machine should be idle."""
 
-    python -m tests.benchmarks.speed [--parts ...] [--device cpu|cuda] [--baseline SCRIPT]
-
-The baseline is called as ``SCRIPT T1W OUT_DIR``. The machine should be otherwise idle.
-"""
-
-import argparse
 import statistics
 import sys
-import tempfile
-from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 
@@ -19,16 +10,35 @@ from adflow.bids.names import Scan
 from adflow.bids.tsv import write_tsv
 from adflow.imaging.image import Image, save_image
 from adflow.imaging.resample import regrid
-from tests.benchmarks.usage import Usage, measure, print_table
-from tests.datasets import BIN, REAL_DATA, make_dataset
+from tests.benchmarks.tables import at_least, at_most, figure
+from tests.benchmarks.usage import Usage, measure
+from tests.datasets import BIN, DEMO_T1W, REAL_DATA, make_dataset
 
-HEADS = REAL_DATA / "heads"
-AOMIC = Scan("sub-aomic").path(HEADS, "T1w.nii.gz")
-PATIENT = Scan("sub-0339_run-1").path(REAL_DATA / "oasis1-heads", "T1w.nii.gz")
-OLD = [
-    file for file in sorted(REAL_DATA.glob("oasis1-heads/sub-*/anat/*_T1w.nii.gz")) if "0012" not in file.name
+BASELINE = REAL_DATA.parent / "peers/antspy_baseline.py"
+"""It is called as ``SCRIPT T1W OUT_DIR``."""
+YOUNG, OLD = (22, 45), (20, 40)
+"""The targets, in times faster: for a scan alone, and among twenty."""
+WORKER_GB = at_most(1.5)
+
+
+def head(dataset, name):
+    return Scan(name).path(REAL_DATA / dataset, "T1w.nii.gz")
+
+
+AOMIC = head("heads", "sub-aomic")
+OLD_HEADS = [
+    head("oasis1-heads", f"sub-{person}_run-{run}")
+    for person in ("0339", "0019", "0179", "0352")
+    for run in (1, 2)
 ]
-"""Four people of 79 to 89, each scanned twice."""
+COHORTS = {
+    "AOMIC's, 1 mm": ([AOMIC], 23, YOUNG),
+    "MNE's, 1 mm": ([head("heads", "sub-ecog")], 30, YOUNG),
+    "studyforrest's, 0.7 mm": ([head("heads", "sub-forrest")], 30, YOUNG),
+    "the demo, 1 mm": ([DEMO_T1W], 30, YOUNG),
+    "a patient of 79; twenty scans of four old people": (OLD_HEADS, 79, OLD),
+}
+"""The scans, an age and the targets. The first scan is timed alone, and by the baseline."""
 
 
 def typical(command, repeats=3, status=0):
@@ -37,114 +47,64 @@ def typical(command, repeats=3, status=0):
     return Usage(statistics.median(seconds), max(total), max(largest))
 
 
-class Runs:
-    """Each method named in ``PARTS`` yields ``(work, usage, comparison)``."""
+def command(bids):
+    return [BIN / "adflow", bids, bids.with_name(f"{bids.name}-out"), "participant", "--overwrite"]
 
-    PARTS = ("young", "old", "fine", "cube", "ixi", "help")
 
-    def __init__(self, folder, baseline, device):
-        self.folder, self.baseline, self.device = folder, baseline, device
+def people(folder, files, age):
+    """A person for each file. With an age and a sex, they get norms and an adjusted prediction."""
+    scans = {f"sub-{index:02}": file.read_bytes() for index, file in enumerate(files)}
+    rows = [{"participant_id": name, "age": age, "sex": "F"} for name in scans]
+    return write_tsv(make_dataset(folder, scans) / "participants.tsv", rows).parent
 
-    def command(self, bids, name, *options):
-        options = (*options, "--device", self.device, "--overwrite")
-        return [BIN / "adflow", bids, self.folder / name, "participant", *options]
 
-    def per_scan(self, bids, name):
-        usage = measure(self.command(bids, name))
-        return usage._replace(seconds=usage.seconds / len(list(bids.glob("sub-*/**/*_T1w.nii.gz"))))
-
-    def people(self, name, files, age):
-        """A person for each file. With an age and a sex, they get norms and an adjusted prediction."""
-        scans = {f"sub-{index:02}": file.read_bytes() for index, file in enumerate(files)}
-        bids = make_dataset(self.folder / f"{name}-input", scans)
-        write_tsv(
-            bids / "participants.tsv", [{"participant_id": name, "age": age, "sex": "F"} for name in scans]
+def speed_rows(work):
+    for number, (name, (files, age, targets)) in enumerate(COHORTS.items()):
+        folder = work / "speed" / str(number)
+        alone = typical(command(people(folder / "one", files[:1], age)))
+        twenty = measure(command(people(folder / "twenty", (files * 20)[:20], age)))
+        ants = measure([sys.executable, BASELINE, files[0], folder / "ants"])
+        seconds = alone.seconds, twenty.seconds / 20
+        alone_ratio, cohort_ratio = (
+            figure(ants.seconds / ours, ".1f", target=at_least(target))
+            for ours, target in zip(seconds, targets, strict=True)
         )
-        return bids
-
-    @cached_property
-    def one(self):
-        return typical(self.command(self.people("one", [AOMIC], 23), "one"))
-
-    @cached_property
-    def twenty(self):
-        return self.per_scan(self.people("twenty", [AOMIC] * 20, 23), "twenty")
-
-    def young(self):
-        yield from self.against_ants("the young head", AOMIC, self.one, self.twenty)
-
-    def old(self):
-        alone = typical(self.command(self.people("patient", [PATIENT], 79), "patient"))
-        among = self.per_scan(self.people("old", (OLD * 3)[:20], 79), "old")
-        yield from self.against_ants("an old head", PATIENT, alone, among)
-
-    def against_ants(self, head, file, alone, among_twenty):
-        ants = (
-            measure([sys.executable, self.baseline, file, self.folder / "ants"])
-            if self.device == "cpu"
-            else None
-        )
-        if ants:
-            yield f"stock ANTsPy, {head}", ants, ""
-        for work, usage in ((f"{head} alone", alone), (f"{head} among twenty, per scan", among_twenty)):
-            yield work, usage, f"{ants.seconds / usage.seconds:.1f} times faster" if ants else ""
-
-    def cube(self):
-        head, _ = conform(AOMIC)
-        cube = Image(np.pad(head.data, 128).astype(np.int16), head.affine)
-        bids = make_dataset(self.folder / "cube-input", {"sub-cube": cube})
-        yield "the young head in a cube of 512 mm at 1 mm", measure(self.command(bids, "cube")), ""
-
-    def fine(self):
-        bids, (head, _) = make_dataset(self.folder / "half-input", {}), conform(AOMIC)
-        save_image(
-            regrid(head, head.grid.with_spacing(0.5)), Scan("sub-half").path(bids, "T1w.nii.gz"), np.int16
-        )
-        for work, command in (
-            ("a 0.7 mm head", self.command(HEADS, "forrest", "--participant-label", "forrest")),
-            ("the 1 mm head upsampled to 0.5 mm (512³ voxels)", self.command(bids, "half")),
-        ):
-            usage = typical(command)
-            yield work, usage, f"{usage.seconds / self.one.seconds:.2f} of the 1 mm time"
-
-    def ixi(self):
-        usage = self.per_scan(REAL_DATA / "ixi", "ixi")
-        yield (
-            "the IXI heads, per scan",
-            usage,
-            f"{usage.seconds / self.twenty.seconds:.2f} of the 1 mm cohort's",
-        )
-
-    def help(self):
-        for program in ("adflow", "adflow-model"):
-            asked = (("--help", 0), ("--version", 0), ("--no-such-option", 2))
-            slowest = max(typical([BIN / program, option], 5, status) for option, status in asked)
-            yield f"`{program}`: the slowest of `--help`, `--version` and a usage error", slowest, ""
+        yield {
+            "Head": name,
+            "Baseline, s": figure(ants.seconds, ".0f"),
+            "Alone, s": figure(seconds[0], ".1f"),
+            "Times faster": alone_ratio,
+            "Among twenty, s a scan": figure(seconds[1], ".2f"),
+            "Times faster there": cohort_ratio,
+            "Targets": "{} and {}".format(*targets),
+            "Peak GB of a worker": figure(max(alone.largest_gb, twenty.largest_gb), ".2f", target=WORKER_GB),
+        }
 
 
-def command_rows(runs, parts):
-    for part in parts:
-        for work, (seconds, total, largest), comparison in getattr(runs, part)():
-            yield {
-                "Work": work,
-                "Seconds": f"{seconds:.3g}",
-                "Comparison": comparison,
-                "Peak GB, all processes": f"{total:.2f}",
-                "Peak GB, one process": f"{largest:.2f}",
-            }
+def other_rows(work):
+    """Very large images, and the commands that only answer."""
+    image, _ = conform(AOMIC)
+    cube = Image(np.pad(image.data, 128).astype(np.int16), image.affine)
+    fine = make_dataset(work / "speed/fine", {})
+    save_image(
+        regrid(image, image.grid.with_spacing(0.5)), Scan("sub-fine").path(fine, "T1w.nii.gz"), np.int16
+    )
+    usages = {
+        "AOMIC's head in a cube of 512 mm": measure(
+            command(make_dataset(work / "speed/cube", {"sub-cube": cube}))
+        ),
+        "The same head at 0.5 mm (512³ voxels)": measure(command(fine)),
+    }
+    for program in ("adflow", "adflow-model"):
+        asked = (("--help", 0), ("--version", 0), ("--no-such-option", 2))
+        slowest = max(typical([BIN / program, option], 3, status) for option, status in asked)
+        usages[f"`{program}`: the slowest of `--help`, `--version` and a usage error"] = slowest
+    for name, usage in usages.items():
+        yield {
+            "Work": name,
+            "Seconds": figure(usage.seconds, ".2f"),
+            "Peak GB": figure(usage.largest_gb, ".2f"),
+        }
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parts = Runs.PARTS
-    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
-    parser.add_argument("--baseline", type=Path, default=REAL_DATA.parent / "peers/antspy_baseline.py")
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        runs = Runs(Path(folder), arguments.baseline, arguments.device)
-        print_table(command_rows(runs, arguments.parts))
-
-
-if __name__ == "__main__":
-    main()
+PARTS = {"speed": speed_rows, "speed-extremes": other_rows}
