@@ -4,12 +4,12 @@ import hashlib
 import math
 import time
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from adflow.bids.derivatives import published_scanner
 from adflow.bids.description import read_description
-from adflow.bids.names import Scan
+from adflow.bids.names import Scan, people_in
 from adflow.bids.provenance import Provenance
 from adflow.bids.raw import SCANNER_COLUMNS, SUFFIXES, scan_of, scanner_metadata
 from adflow.bids.stored import older
@@ -110,20 +110,32 @@ def is_same_input(bids_dir: Path, source: Path, out_dir: Path, stored: Provenanc
         return None
 
 
-def find_raw_dataset(derivatives: Path, named: Path | None = None) -> Path | None:
-    """The raw dataset behind adflow's derivatives, if it is at hand: as ``named``, or where they link to.
+def find_raw_dataset(derivatives: Path, labels: Path | None, remembered: Path | None) -> Path | None:
+    """The raw dataset behind adflow's derivatives, if it can be found.
 
+    It may be ``labels``, the folder that they link to, the ``remembered`` one, or one that holds ``labels``.
     A folder that has the dataset's tables but none of its scans is not taken for it.
     """
     description = read_description(derivatives)
     if description is None or description.engine is None:
         return None
     linked = derivatives / description.raw_link if description.raw_link else None
-    for folder in filter(None, [named, linked]):
+    around_labels = labels.resolve().parents if labels else ()
+    for folder in filter(None, [labels, linked, remembered, *around_labels]):
         found = read_description(folder)
         if found and found.name == description.source and _has_t1w(folder):
             return folder
     return None
+
+
+def people_of(dataset: Path, *derivatives: Path) -> frozenset[str]:
+    """The participant labels in a dataset and its derivatives, listed once until the dataset's change."""
+    return _people_of((dataset, *derivatives), dataset.stat().st_mtime_ns)
+
+
+@lru_cache(maxsize=1)
+def _people_of(folders: tuple[Path, ...], changed: int) -> frozenset[str]:
+    return frozenset(name for folder in folders if folder.is_dir() for name in people_in(folder))
 
 
 def _has_t1w(root: Path) -> bool:

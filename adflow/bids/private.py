@@ -52,11 +52,16 @@ def check_private_folder(out_dir: Path, named: Path | None, needed_for: str) -> 
         )
 
 
+def is_in_use(folder: Path) -> bool:
+    """Whether :func:`make_private_folder` has prepared it."""
+    return os.access(folder / "README", os.F_OK)
+
+
 def make_private_folder(out_dir: Path, named: Path | None = None) -> Path:
     """Call this when something is about to be written there. Its owner's group keeps its access."""
     folder = private_folder(out_dir, named)
     folder.mkdir(0o770, parents=True, exist_ok=True)
-    if not (folder / "README").exists():
+    if not is_in_use(folder):
         with suppress(PermissionError):  # Someone else has prepared the folder, and chosen who may read it.
             folder.chmod(stat.S_IMODE(folder.stat().st_mode) & ~stat.S_IRWXO)
         write_text(folder / "README", _README)

@@ -96,7 +96,8 @@ def _add_predict(parser: argparse.ArgumentParser) -> None:
         "private-dir",
         type=Path,
         metavar="DIR",
-        help="where the maps go if the model was trained on these people (default: DERIVATIVES.private)",
+        help="the private folder, which has the remembered paths, and gets the maps of a model that was "
+        "trained on these people (default: DERIVATIVES.private)",
     )
 
 
@@ -176,7 +177,7 @@ def _add_data(parser: argparse.ArgumentParser, output: str, help_text: str, on_d
         type=Path,
         metavar="BIDS_DIR_OR_TABLE",
         help="where diagnoses, ages and sexes are: the raw dataset, or a TSV, CSV or xlsx file "
-        "(default: the table that DERIVATIVES remembers, or else those of the dataset that it lies in)",
+        "(default: the table that DERIVATIVES remembers, or else the raw dataset's own, which none asks for)",
     )
     if on_device:
         add_device(parser)

@@ -7,21 +7,19 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from adflow.bids.description import dataset_name, read_description
+from adflow.bids.description import read_description
 from adflow.bids.names import Scan
 from adflow.bids.stored.migrate import UNKNOWN_TABLE, infer_record
-from adflow.bids.stored.options import Choices, Record, Used, read_paths, read_record
+from adflow.bids.stored.options import NONE, Choices, Record, Used, read_paths, read_record
 from adflow.cohort.labels import demographics
 from adflow.errors import AdflowError, DatasetError
 from adflow.files import file_digest
 from adflow.models import folder as models
-from adflow.models.source import is_own_model
 from adflow.stats.norms import file as norms
 from adflow.study.labels import read_row
 from adflow.workflows.settings import Settings
-from adflow.workflows.stages import is_own_norms
+from adflow.workflows.stages import are_private_norms, is_private_model
 
-NONE = "none"
 _LOST_IN_UPGRADE = "Scans that --upgrade processes again lose the results that need it"
 Typed = Mapping[str, Sequence[str]]
 """The values of the options that the user has named."""
@@ -47,8 +45,8 @@ def _by_name(path: Path, settings: Settings) -> Used:
 def _norms(file: Path, settings: Settings) -> Used:
     if file.is_relative_to(norms.NORMS_DIR.resolve()):
         return Used(file.stem, is_shipped=True)
-    is_own = is_own_norms(file, settings.bids_dir)
-    return Used(norms.read_norms(file).name, file_digest(file)[:16], is_private=is_own)
+    is_private = are_private_norms(file, settings)
+    return Used(norms.read_norms(file).name, file_digest(file)[:16], is_private=is_private)
 
 
 def _atlas(file: Path, settings: Settings) -> Used:
@@ -61,8 +59,8 @@ def _atlas(file: Path, settings: Settings) -> Used:
 def _model(folder: Path, settings: Settings) -> Used:
     if folder.is_relative_to(models.MODELS_DIR.resolve()):
         return Used(folder.name, is_shipped=True)
-    is_own = is_own_model(folder, dataset_name(settings.bids_dir), settings.bids_dir)
-    return Used(models.read_model(folder).name, models.fingerprint(folder), is_private=is_own)
+    is_private = is_private_model(folder, settings)
+    return Used(models.read_model(folder).name, models.fingerprint(folder), is_private=is_private)
 
 
 def _absolute(typed: str) -> Path:
@@ -104,6 +102,8 @@ class _Recall:
     paths: Mapping[str, Path]
     named: Record = field(default_factory=dict)
     named_paths: dict[str, Path] = field(default_factory=dict)
+    is_private: dict[str, bool] = field(default_factory=dict)
+    """Of the files that were read, by :meth:`Used.key`. It changes when people join the dataset."""
     missing: set[str] = field(default_factory=set)
     notices: list[str] = field(default_factory=list)
 
@@ -119,7 +119,7 @@ class _Recall:
             raise DatasetError(f"--{option} {NONE} cannot be given together with a file.")
         handling = OPTIONS[option]
         files = list(dict.fromkeys(handling.find(value) for value in values if value != NONE))
-        self.named[option] = [handling.describe(file, self.settings) for file in files]
+        self.named[option] = [self._describe(option, file) for file in files]
         for file, used in zip(files, self.named[option], strict=True):
             if not used.is_shipped:
                 self.named_paths[used.key(option)] = file
@@ -145,13 +145,18 @@ class _Recall:
             self.notices.append(f"Reusing --{option} {' '.join(shown) or NONE}, as in an earlier run.")
         return files
 
+    def _describe(self, option: str, file: Path) -> Used:
+        used = OPTIONS[option].describe(file, self.settings)
+        self.is_private[used.key(option)] = used.is_private
+        return used
+
     def _why_unusable(self, option: str, used: Used, file: Path | None) -> str | None:
         if used.is_shipped:
             return None
         if file is None or not os.access(file, os.R_OK):
-            return "which is not at hand"
+            return "which cannot be found"
         try:
-            if OPTIONS[option].describe(file, self.settings).digest != used.digest:
+            if self._describe(option, file).digest != used.digest:
                 return "whose content has changed since"
             if option == "model":
                 models.check_models([file], self.settings.engine, self.settings.network_code)
@@ -243,14 +248,16 @@ def _choices(recall: _Recall) -> Choices:
     A run on some people or sessions leaves the record as it is, unless it is the first to name a file.
     """
     selection, changes, inferred = recall.settings.selection, recall.named, recall.inferred
+    bids_dir: Path | None = recall.settings.bids_dir
     if selection.participants or selection.sessions:
+        bids_dir = None  # Such a job may have been given a copy with only its own scans.
         changes = {option: used for option, used in changes.items() if _is_new(option, used, inferred)}
         for option, used in recall.named.items():
             if option not in changes and not _are_same(used, recall.record.get(option, _default(option))):
                 recall.notices.append(f"--{option} is not remembered, as this run is on selected scans only.")
     for notice in recall.notices:
         print(notice)
-    return Choices(inferred or {}, changes, recall.named_paths)
+    return Choices(inferred or {}, changes, recall.named_paths, recall.is_private, bids_dir)
 
 
 def _is_new(option: str, named: Sequence[Used], inferred: Record | None) -> bool:

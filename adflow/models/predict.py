@@ -23,10 +23,10 @@ from adflow.cohort.labels import ADULT, publishable_age
 from adflow.errors import DatasetError
 from adflow.imaging.devices import full_precision
 from adflow.imaging.threads import on_each_core
-from adflow.models.folder import AGE_MARGIN, MODEL, ModelInfo, check_models, resolve_model
+from adflow.models.folder import AGE_MARGIN, MODEL, ModelInfo, check_models, read_model, resolve_model
 from adflow.models.inputs import InputError, encode_covariates, input_shape, prepare_input
 from adflow.models.saliency import saliency_suffixes, write_saliency
-from adflow.models.source import Source, is_own_model, learned_from
+from adflow.models.source import Source, is_own_model
 from adflow.models.trained import VOTE, Trained, load_model
 from adflow.study.table import ScanRow, Study
 
@@ -176,24 +176,24 @@ def predict_dataset(
     source, folders = Source.open(root), [resolve_model(model) for model in models]
     infos = check_models(folders, source.engine, network_code)
     scans = sorted({scan for info in infos for scan in source.scans(info.recipe.input)})
-    study = Study.of_derivatives(root, scans, labels)
+    study = Study.of_derivatives(root, scans, labels, private_dir)
     for outdated in (row for row in study.rows if row.is_outdated):
         log.warning("%s is left out: %s.", outdated.scan.name, outdated.result.reasons)
     current = [row for row in study.rows if not row.is_outdated]
     if labels or any(info.covariates for info in infos):
         for line in study.sound_labels().notices():
             log.info("%s", line)
-    maps_in = {info.name: _saliency_folder(source, info, private_dir) for info in infos if saliency}
+    maps_in = {folder: _saliency_folder(source, folder, private_dir) for folder in folders if saliency}
 
-    def classify(model: Trained, listed: ScanRow) -> dict[str, Any]:
+    def classify(model: Trained, maps: Path | None, listed: ScanRow) -> dict[str, Any]:
         scan = listed.scan
-        row = published_row(source, scan, model, listed.age, listed.sex, maps_in.get(model.info.name))
+        row = published_row(source, scan, model, listed.age, listed.sex, maps)
         return scan.columns | row | method_cells(read_provenance(root, scan))
 
     rows: list[dict[str, Any]] = []
     for folder in folders:
         model = load_model(folder, device, network_code)
-        rows += each_scan(model, partial(classify, model), current, model.info.name)
+        rows += each_scan(model, partial(classify, model, maps_in.get(folder)), current, model.info.name)
     warnings = dict.fromkeys((row["model"], row["warning"]) for row in rows if row["warning"])
     for model_name, warning in warnings:
         log.warning("%s: %s", model_name, warning)
@@ -205,13 +205,13 @@ def predict_dataset(
     return sorted(rows, key=lambda row: row["scan"])
 
 
-def _saliency_folder(source: Source, info: ModelInfo, private_dir: Path | None) -> Path:
+def _saliency_folder(source: Source, model: Path, private_dir: Path | None) -> Path:
     """adflow's output folder is made to be shared, so the maps of a model that it trained go elsewhere."""
-    if source.engine is None or not learned_from(info, source.dataset, source.root):
+    if source.engine is None or not is_own_model(model, source.dataset, source.root):
         return source.root
-    check_private_folder(source.root, private_dir, "The maps of a model that was trained on these people")
+    check_private_folder(source.root, private_dir, "The maps of a model that may know these people")
     folder = make_private_folder(source.root, private_dir)
-    log.info("The saliency maps of %s go into '%s'.", info.name, folder)
+    log.info("The saliency maps of %s go into '%s'.", read_model(model).name, folder)
     return folder
 
 
@@ -221,7 +221,7 @@ def check_table(table: Path, root: Path, models: Iterable[str]) -> None:
         raise DatasetError(f"{table.name} exists and is not a table of predictions. Choose another name.")
     source = Source.open(root)
     if any(is_own_model(resolve_model(model), source.dataset, root) for model in models):
-        source.check_outside(table, "a model that was trained on these people")
+        source.check_outside(table, "a model that may have been trained on these people")
 
 
 def summarise(rows: Iterable[dict[str, Any]]) -> str:

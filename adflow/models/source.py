@@ -7,12 +7,12 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
-from itertools import chain, islice
 from pathlib import Path
 
 from adflow.bids.derivatives import error_note
 from adflow.bids.description import read_description
-from adflow.bids.names import MNI, QC, Scan, people_in, scans_with
+from adflow.bids.inputs import people_of
+from adflow.bids.names import MNI, QC, Scan, scans_with
 from adflow.bids.tsv import read_tsv
 from adflow.cohort import adni
 from adflow.engines.registry import ENGINES
@@ -24,7 +24,6 @@ from adflow.study.table import ScanRow
 
 log = logging.getLogger(__name__)
 
-_PEOPLE_ASKED = 20
 OVERLAP_UNKNOWN = (
     "The model, or one that it started from, was trained on a dataset of another name, so adflow cannot tell "
     "whether it has seen these people, unless they have ADNI's identifiers. "
@@ -154,24 +153,22 @@ def input_suffixes(spec: InputSpec, engine: str | None) -> list[str]:
     return suffixes
 
 
-def is_own_model(model: Path, dataset: str, root: Path) -> bool:
-    """Whether it was trained on this dataset's people. The models that ship with adflow are public."""
-    is_shipped = model.is_relative_to(MODELS_DIR.resolve())
-    return not is_shipped and _is_own(model, fingerprint(model), dataset, root)
+def is_own_model(model: Path, dataset: str, *folders: Path) -> bool:
+    """Whether it may have learned from the dataset of this name, or from a person in one of its folders.
+
+    One label in common is enough, though two cohorts can both have a ``sub-01``. The models that ship with
+    adflow are public.
+    """
+    if model.is_relative_to(MODELS_DIR.resolve()):
+        return False
+    return dataset in read_model(model).datasets or _knows_any(model, fingerprint(model), people_of(*folders))
 
 
 @cache
-def _is_own(model: Path, version: str, dataset: str, root: Path) -> bool:
-    return learned_from(read_model(model), dataset, root)
-
-
-def learned_from(info: ModelInfo, dataset: str, root: Path) -> bool:
-    """Whether a model was trained on this dataset, or on one of the ADNI participants in the folder."""
-    if dataset in info.datasets:
-        return True
-    keys = (adni_key(Scan(name)) for name in people_in(root))
-    first = list(islice(keys, _PEOPLE_ASKED))  # Other datasets are not listed to their end.
-    return any(first) and not info.seen.isdisjoint(chain(first, keys))
+def _knows_any(model: Path, version: str, people: frozenset[str]) -> bool:
+    info = read_model(model)
+    keys = (key for scan in map(Scan, people) for key in (adni_key(scan), *_keys_by_label(info, scan)))
+    return not info.seen.isdisjoint(keys)
 
 
 def adni_key(scan: Scan) -> str | None:

@@ -14,6 +14,7 @@ from adflow.bids.predictions import given_name
 from adflow.bids.private import make_private_folder, why_unusable
 from adflow.bids.raw import Found, find_t1w, scan_of
 from adflow.bids.results import ERROR, VERDICTS, Result, mixed_methods
+from adflow.bids.stored.removed import note_removed_scans
 from adflow.engines.registry import ENGINES
 from adflow.errors import DatasetError
 from adflow.files import remove_partials
@@ -67,6 +68,7 @@ def run_group(settings: Settings) -> list[Result]:
             mover.move(scan)
         moved = [*_move_analyses_out(settings), *mover.finish()]
         remove_dropped_scores(settings)
+        note_removed_scans(out_dir, settings.bids_dir)
         update_reports(settings, results, mover.scans)
         study = study.read_again(mover.scans)
         shared = current_scores(settings, study, private=False)

@@ -33,7 +33,7 @@ def check_work_folder(settings: Settings) -> None:
 
 def check_private_results(settings: Settings) -> None:
     if has_private_results(settings):
-        results = "The results of norms or a model that were fitted to this dataset"
+        results = "The results of norms or a model that may have been fitted to these people"
         check_private_folder(settings.out_dir, settings.private_dir, results)
 
 

@@ -105,7 +105,7 @@ def _closing_lines(settings: Settings, outcomes: list[Outcome], has_moved: bool)
         yield "Run the group level before you share OUT_DIR, which may still show what was moved or removed."
     yield f"Results are in '{settings.out_dir}'"
     if has_private_results(settings):
-        yield f"Those fitted to this dataset's labels, and the full reports, are in '{settings.private}'"
+        yield f"Those that may give away diagnoses, and the full reports, are in '{settings.private}'"
 
 
 def _checked_listing(settings: Settings) -> tuple[Iterable[Found], int]:

@@ -13,6 +13,7 @@ from adflow.bids.private import make_private_folder, why_unusable
 from adflow.bids.products import CLASSIFICATION, NORMS
 from adflow.bids.publish import retract
 from adflow.bids.stored.migrate import Exposed, move_logs, remove_logged_predictions
+from adflow.bids.stored.options import private_digests
 from adflow.cohort import adni
 from adflow.workflows.settings import Settings
 
@@ -59,11 +60,15 @@ def remove_dropped_scores(settings: Settings) -> None:
 
 
 class Mover:
-    """Moves an earlier release's z-scores and predictions to the private folder, if they belong there."""
+    """Moves z-scores and predictions to the private folder, if they belong there.
+
+    They are an earlier release's, or were made before people of the norms or the model joined the dataset.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self._settings, self._dataset = settings, output_origin(settings.out_dir).dataset
         self._obstacle = why_unusable(settings.out_dir, settings.private_dir)
+        self._digests = private_digests(settings.out_dir)
         self._found: list[Exposed] = []
 
     @property
@@ -73,7 +78,7 @@ class Mover:
 
     def move(self, scan: Scan) -> None:
         out_dir, is_adni = self._settings.out_dir, bool(adni.participant_id(scan.participant_id))
-        if exposed := Exposed.find(out_dir, scan, self._dataset, is_adni):
+        if exposed := Exposed.find(out_dir, scan, self._dataset, is_adni, self._digests):
             self._found.append(exposed)
             if not self._obstacle:
                 exposed.move(make_private_folder(out_dir, self._settings.private_dir))

@@ -8,12 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from adflow.bids.derivatives import published_scanner
+from adflow.bids.description import read_description
 from adflow.bids.inputs import find_raw_dataset, raw_source
 from adflow.bids.names import SCAN_COLUMNS, Scan, counted
+from adflow.bids.private import private_folder
 from adflow.bids.raw import SCANNER_COLUMNS
-from adflow.bids.results import Result
+from adflow.bids.results import ERROR, Result
 from adflow.bids.stored.current import REMOVED, REPLACED
-from adflow.bids.stored.options import remembered_labels
+from adflow.bids.stored.options import NONE, remembered_dataset, remembered_labels
+from adflow.bids.stored.removed import removed_scans
 from adflow.cohort.conditions import Condition
 from adflow.cohort.labels import Labels, demographics, publishable_age
 from adflow.cohort.tables import Row
@@ -27,6 +30,10 @@ from adflow.study.selection import Selected
 log = logging.getLogger(__name__)
 
 _MOST_LISTED = 50
+_NO_RAW_DATASET = (
+    "The raw dataset cannot be found from here. If you have removed or replaced scans in it, "
+    "first run adflow's participant and group levels again, or their old results will be used."
+)
 
 
 @dataclass(frozen=True)
@@ -76,7 +83,7 @@ def why_unusable(row: ScanRow) -> str | None:
 class Study:
     out_dir: Path
     raw: Path | None
-    """The raw dataset, if it is at hand. A scan that was replaced or removed there has no result."""
+    """The raw dataset, if it can be found. A scan that was replaced or removed there has no result."""
     rows: Sequence[ScanRow]
     """By person, earliest visit first."""
     labels: Labels | None
@@ -91,7 +98,11 @@ class Study:
         cls, out_dir: Path, scans: Iterable[Scan], raw: Path | None = None, labels: Path | None = None
     ) -> "Study":
         """Read the scans' results and the tables. Only a fault in ``labels`` raises an error here."""
-        results = [_read_result(out_dir, scan, raw) for scan in sorted(scans)]
+        removed = set() if raw else removed_scans(out_dir)
+        results = [
+            Result(scan, ERROR, REMOVED) if scan in removed else _read_result(out_dir, scan, raw)
+            for scan in sorted(scans)
+        ]
         # A session that was renamed must not count as a second visit.
         present = {result.scan for result in results if result.reasons != REMOVED}
         table, fault = None, None
@@ -106,11 +117,19 @@ class Study:
         return cls(out_dir, raw, rows, table, labels is not None, fault)
 
     @classmethod
-    def of_derivatives(cls, root: Path, scans: Iterable[Scan], labels: Path | None = None) -> "Study":
-        """For a command that is not told the raw dataset, which ``labels`` may be, or ``root`` link to."""
-        labels = labels or remembered_labels(root)
+    def of_derivatives(
+        cls, root: Path, scans: Iterable[Scan], labels: Path | None = None, private_dir: Path | None = None
+    ) -> "Study":
+        """For a command that is not told the raw dataset. The ``labels`` are by default the remembered."""
+        private = private_folder(root, private_dir)
+        labels = None if labels == Path(NONE) else labels or remembered_labels(root, private)
         has_own_table = (root / "participants.tsv").exists()
-        raw = find_raw_dataset(root, labels)
+        remembered = remembered_dataset(private)
+        raw = find_raw_dataset(root, labels, remembered)
+        if raw and raw == remembered:
+            log.info("The raw dataset is '%s', as in an earlier run.", raw)
+        if raw is None and (description := read_description(root)) and description.engine:
+            log.warning(_NO_RAW_DATASET)
         study = cls.open(root, scans, raw, labels or (root if has_own_table else None))
         study.sound_labels()
         for notice in study.rating_notices():

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from adflow.anatomy.change.course import Times, stored_times
 from adflow.bids import names
 from adflow.bids.description import dataset_name
-from adflow.bids.inputs import CONTENT, RawFile, is_same_input, voxel_digest
+from adflow.bids.inputs import CONTENT, RawFile, is_same_input, people_of, voxel_digest
 from adflow.bids.products import ATLASES, CHANGE, CLASSIFICATION, IMAGES, NORMS
 from adflow.bids.provenance import Provenance, read_provenance
 from adflow.bids.raw import scanner_metadata
@@ -24,7 +24,7 @@ from adflow.models.folder import BUNDLED, fingerprint, read_model, resolve_model
 from adflow.models.source import is_own_model
 from adflow.stats.norms.file import BUNDLED as BUNDLED_NORMS
 from adflow.stats.norms.file import read_norms, resolve_norms
-from adflow.stats.norms.people import person_in
+from adflow.stats.norms.people import any_fits, person_in
 from adflow.study.change import read_change
 from adflow.study.flags import read_flags
 from adflow.study.labels import read_row
@@ -54,7 +54,7 @@ class Stage:
     folders: Callable[[Settings], list[Path]] = lambda settings: [settings.out_dir]
     """Where its results go. Those that were fitted to the dataset's own labels go to the private folder."""
     reads_labels: bool = False
-    """Such a stage waits while the folder's table of labels is not at hand."""
+    """Such a stage waits while the folder's table of labels cannot be found."""
     keeps_older: Callable[[Settings, Any], bool] = lambda settings, job: False
     """Whether an earlier release's results stay until ``--upgrade``, though their fingerprint differs."""
 
@@ -101,18 +101,25 @@ def _has_answer(settings: Settings, job: Job, table: str, column: str, name: str
 def _norms_folder(settings: Settings) -> list[Path]:
     if not settings.norms:
         return []
-    return [settings.private if is_own_norms(settings.norms, settings.bids_dir) else settings.out_dir]
+    return [settings.private if are_private_norms(settings.norms, settings) else settings.out_dir]
 
 
-def is_own_norms(file: Path, bids_dir: Path) -> bool:
-    """Whether they were fitted on this dataset's controls."""
-    return read_norms(file).study == dataset_name(bids_dir)
+def are_private_norms(file: Path, settings: Settings) -> bool:
+    """Whether they may have been fitted on people of this dataset, under whatever name."""
+    norms, bids_dir = read_norms(file), settings.bids_dir
+    if norms.study is None:
+        return False
+    has_same_name = norms.study == dataset_name(bids_dir)
+    return has_same_name or any_fits(norms.label_pattern, people_of(bids_dir, settings.out_dir))
 
 
 def _model_folders(settings: Settings) -> list[Path]:
-    dataset = dataset_name(settings.bids_dir)
-    own = (is_own_model(model, dataset, settings.bids_dir) for model in settings.models)
-    return [settings.private if is_own else settings.out_dir for is_own in own]
+    private = (is_private_model(model, settings) for model in settings.models)
+    return [settings.private if is_private else settings.out_dir for is_private in private]
+
+
+def is_private_model(folder: Path, settings: Settings) -> bool:
+    return is_own_model(folder, dataset_name(settings.bids_dir), settings.bids_dir, settings.out_dir)
 
 
 def _atlases(settings: Settings, job: Job) -> tuple[object, ...] | None:

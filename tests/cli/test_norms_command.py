@@ -12,6 +12,7 @@ from adflow.cli import app, model
 from adflow.errors import ModelError
 from adflow.files import read_json, write_json, write_text
 from adflow.stats.norms.file import read_norms, resolve_norms, write_norms
+from adflow.stats.norms.people import any_fits, label_pattern
 from tests.stats.healthy import MADE, Folder, fitted, invent, scaled
 
 CONTROLS = ("--select", "diagnosis == CN")
@@ -53,6 +54,55 @@ def test_norms_that_would_show_the_controls_are_named_and_kept_out_of_the_folder
     assert not inside.exists() and "outside DERIVATIVES" in capsys.readouterr().err
     fit(study, *CONTROLS)
     assert "who the controls are" in capsys.readouterr().out
+
+
+def test_the_file_describes_everybodys_labels_and_not_the_controls(tmp_path):
+    people = invent(22)
+    for index, control in enumerate(people):
+        label = f"sub-Lab{'C' if index < 20 else 'P'}{index:02}"
+        people[index] = replace(control, result=replace(control.result, scan=Scan(label)))
+    study = Folder(tmp_path).add_people(people, diagnosis=["CN"] * 20 + ["AD"] * 2)
+    assert read_norms(fit(study, *CONTROLS)[1]).label_pattern == "lab"
+
+
+@pytest.mark.parametrize(
+    ("people", "other", "fits"),
+    [
+        (["sub-IXI002", "sub-IXI014"], "sub-ixi600", True),
+        (["sub-IXI002", "sub-IXI014"], "sub-OAS10001", False),
+        (["sub-1", "sub-20"], "sub-001", True),
+        (["sub-1", "sub-20"], "sub-IXI002", False),
+        (["sub-ADNI002S0295", "sub-ADNI941S1311"], "sub-002S0295", True),
+        (["sub-AD01", "sub-CN01"], "sub-IXI002", True),
+    ],
+)
+def test_who_may_be_one_of_the_norms_people(people, other, fits):
+    assert any_fits(label_pattern(people), frozenset([other])) == fits
+
+
+def people_fitted(study, table):
+    file = study.out.parent / "ours.json"
+    assert model.main(["norms", str(study.out), str(file), "--labels", str(table), *CONTROLS]) == 0
+    return read_norms(file).reference.people
+
+
+@pytest.mark.parametrize("found_by", ["the private folder", "the table's place"])
+def test_a_removed_scan_is_left_out_though_the_labels_are_a_table(study, tmp_path, caplog, found_by):
+    table = study.bids / "participants.tsv"
+    if found_by == "the private folder":
+        table = shutil.copy(table, tmp_path / "clinic.tsv")
+        assert app.main([str(study.bids), str(study.out), "group", "--labels", str(table)]) == 0
+    shutil.rmtree(study.bids / "sub-003")
+    assert people_fitted(study, table) == 23 and "cannot be found" not in caplog.text
+
+
+def test_without_the_raw_dataset_it_leaves_out_what_the_group_level_does(study, tmp_path, caplog):
+    table = shutil.copy(study.bids / "participants.tsv", tmp_path / "clinic.tsv")
+    assert people_fitted(study, table) == 24 and "The raw dataset cannot be found" in caplog.text
+    for source, target, people in ((study.bids, tmp_path, 23), (tmp_path, study.bids, 24)):
+        shutil.move(source / "sub-003", target)
+        assert app.main([str(study.bids), str(study.out), "group"]) == 0
+        assert people_fitted(study, table) == people and not study.private.exists()
 
 
 def test_each_person_counts_once_and_failed_scans_and_children_not_at_all(tmp_path):

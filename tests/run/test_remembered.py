@@ -13,16 +13,21 @@ import pytest
 
 from adflow.bids import names
 from adflow.bids.names import Scan
+from adflow.bids.predictions import described_models
 from adflow.bids.products import IMAGES, PRODUCTS
 from adflow.bids.provenance import read_provenance
 from adflow.bids.tsv import read_tsv, write_tsv
+from adflow.errors import DatasetError
 from adflow.files import read_json, write_json, write_text
 from adflow.interfaces.outputs import Destination, publish_files
 from adflow.models.folder import BUNDLED, resolve_model
+from adflow.models.predict import predict_dataset
+from adflow.models.source import Source
 from adflow.run import runner
 from adflow.run.execution import execute
 from adflow.run.person import Report
 from adflow.stats.norms.file import write_norms
+from adflow.stats.norms.people import label_pattern
 from tests.anatomy.test_own_files import write_atlas
 from tests.cluster_node import snapshot
 from tests.datasets import adflow_here, make_dataset
@@ -75,10 +80,21 @@ def predictions(folder, scan=SCAN):
     return {row["model"]: (row["status"], row["p_AD"] != "n/a") for row in rows}
 
 
-def model_of(folder, name, dataset):
+def model_of(folder, name, dataset, trained_on=()):
     model = shutil.copytree(resolve_model(BUNDLED), folder / name)
-    write_json(model / "model.json", read_json(model / "model.json") | {"name": name, "dataset": dataset})
+    keys = [Source(folder, dataset, None).person_key(Scan(person)) for person in trained_on]
+    changes = {"name": name, "dataset": dataset, "trained_on": keys}
+    write_json(model / "model.json", read_json(model / "model.json") | changes)
     return model
+
+
+def fitted_elsewhere(folder, people):
+    """The options that name norms and a model of these people, in a dataset of another name."""
+    norms = fitted(invent(40), name="theirs")
+    origin = {"study": "Controls", "label_pattern": label_pattern(people)}
+    file = write_norms(folder / "theirs.json", norms.model_copy(update=origin))
+    model = model_of(folder, "theirs", "Controls", people)
+    return ["--labels", folder / "clinic.tsv", "--norms", file, "--model", model]
 
 
 @pytest.fixture
@@ -139,7 +155,7 @@ def test_options_are_reused_and_their_results_remade(study):
     assert str(study.root).encode() not in shared and b"mine: " not in shared
 
 
-def test_what_is_not_at_hand_keeps_its_results_and_is_named(study):
+def test_what_cannot_be_found_keeps_its_results_and_is_named(study):
     foreign = model_of(study.root, "foreign", "Another study")
     study.run("--labels", study.root / "clinic.tsv", "--model", foreign, "--atlas", write_atlas(study.root))
     copy = study.copied()
@@ -190,7 +206,7 @@ def test_none_goes_back_and_is_remembered(study, monkeypatch):
     study.run("--labels", "none", "--masks", "none", "--atlas", "none")
     assert "edited_mask" not in read_provenance(study.out, SCAN).settings
     assert z_score(study.out)[1:3] == ("missing_age", "n/a") and not list(study.out.rglob("*atlas*"))
-    assert "already done" in study.run() and read_json(study.private / "paths.json") == {}
+    assert "already done" in study.run() and list(read_json(study.private / "paths.json")) == ["BIDS_DIR"]
 
 
 def test_without_norms_and_models_nothing_depends_on_age_or_sex(study, monkeypatch):
@@ -235,7 +251,7 @@ def test_an_earlier_release_had_labels_if_only_they_can_have_given_the_sex(study
     study.run("--labels", study.root / "clinic.tsv")
     before = snapshot(study.out)
     (study.out / "logs/options.json").unlink()
-    assert "a file for --labels, which is not at hand" in study.run() and snapshot(study.out) == before
+    assert "a file for --labels, which cannot be found" in study.run() and snapshot(study.out) == before
     assert "lose the results that need it" in study.run("--upgrade")
 
 
@@ -258,6 +274,76 @@ def test_adflow_model_writes_nothing_of_the_labels_into_the_shared_folder(study,
         assert "made to be shared" in capsys.readouterr().err
     assert snapshot(study.out) == before
     assert synthetic.run("predict", study.out, study.out / "bundled.tsv") == 0
+
+
+def test_the_same_people_under_another_name_keep_their_results_private(study, capsys):
+    study.run(*fitted_elsewhere(study.root, ["sub-01", "sub-77"]))
+    assert (z_score(study.private)[:2], predictions(study.private)) == (
+        ("theirs", "ok"),
+        {"theirs": ("ok", True)},
+    )
+    predict = ["predict", study.out, "--model", study.root / "theirs", "--saliency"]
+    assert synthetic.run(*predict[:2], study.out / "table.tsv", *predict[2:]) == 1
+    assert "made to be shared" in capsys.readouterr().err
+    assert synthetic.run(*predict[:2], study.root / "table.tsv", *predict[2:]) == 0
+    assert list(study.private.rglob("*_saliency.nii.gz"))
+    assert not [f for kind in ("norms", "predictions", "saliency") for f in study.out.rglob(f"sub-*{kind}*")]
+
+
+def test_another_cohorts_norms_and_model_need_no_private_folder(study, monkeypatch):
+    study.out.mkdir()
+    monkeypatch.setattr(os.path, "ismount", lambda path: path == study.out)
+    study.run(*fitted_elsewhere(study.root, ["sub-IXI002", "sub-IXI314"]))
+    assert (z_score(study.out)[:2], predictions(study.out)) == (("theirs", "ok"), {"theirs": ("ok", True)})
+    assert not study.private.exists()
+
+
+def test_norms_that_do_not_describe_their_labels_are_private(study):
+    """As those of 0.3.0."""
+    content = read_json(file := study.root / "ours.json") | {"study": "Controls"}
+    content.pop("label_pattern", None)
+    study.run("--norms", write_json(file, content))
+    assert z_score(study.private)[0] == "ours" and not SCAN.path(study.out, names.NORMS).exists()
+
+
+def test_shared_results_become_private_once_a_control_joins_and_stay_so(study):
+    study.run(*fitted_elsewhere(study.root, ["sub-IXI002", "sub-IXI314"]), study.root / "mine", BUNDLED)
+    assert (z_score(study.out)[0], set(predictions(study.out))) == ("theirs", {"theirs", BUNDLED})
+    make_dataset(study.root / "bids", {"sub-IXI002": b"a control"})
+    study.run("--participant-label", "IXI002")
+    assert "Moved the z-scores or predictions" in study.run(level="group")
+    assert "theirs" not in "".join(table.read_text() for table in study.out.glob("group_*.tsv"))
+    shutil.rmtree(study.root / "bids/sub-IXI002")
+    assert "already done" in study.run()
+    assert z_score(study.private)[:2] == ("theirs", "ok") and not SCAN.path(study.out, names.NORMS).exists()
+    assert predictions(study.private) == {"mine": ("ok", True), "theirs": ("ok", True)}
+    assert set(described_models(study.private, SCAN)) == {"mine", "theirs"}
+    assert set(predictions(study.out)) == {BUNDLED}
+
+
+def test_adflow_model_finds_the_raw_dataset_of_the_last_whole_run(study):
+    make_dataset(study.root / "bids", {"sub-02": b"second"})
+    mounted = study.root / "mounted"
+    study.run("--labels", study.root / "clinic.tsv", "--private-dir", mounted)
+    staged = make_dataset(study.root / "staged", {"sub-02": b"second"})
+    options = ["--participant-label", "02", "--no-saliency", "--private-dir", mounted]
+    assert adflow_here(staged, study.out, "participant", *options).returncode == 0
+    shutil.rmtree(study.root / "bids/sub-02")
+    assert [row["scan"] for row in predict_dataset(study.out, [BUNDLED], private_dir=mounted)] == [SCAN.name]
+
+
+def test_adflow_model_does_not_go_on_without_the_remembered_table(study, capsys):
+    write_tsv(study.root / "bids/participants.tsv", [{"participant_id": SCAN.name, "age": 30}])
+    study.run("--labels", study.root / "clinic.tsv")
+    moved = (study.root / "clinic.tsv").rename(study.root / "moved.tsv")
+    for command, *options in (("norms",), ("train", "--recipe", "mtl3d"), ("evaluate", "--model", BUNDLED)):
+        assert synthetic.run(command, study.out, study.root / "new", *options) == 1
+        assert "--labels 'clinic.tsv', which cannot be found" in capsys.readouterr().err
+    with pytest.raises(DatasetError, match="cannot be found"):
+        predict_dataset(study.out, [BUNDLED])
+    for labels, status in ((moved, "ok"), ("none", "too_young")):
+        assert synthetic.run("predict", study.out, table := study.root / "p.tsv", "--labels", labels) == 0
+        assert read_tsv(table)[0]["status"] == status
 
 
 def test_a_dry_run_describes_own_norms_only_in_the_private_folder(study):
@@ -324,7 +410,7 @@ def test_in_a_container_only_results_fitted_to_the_labels_need_the_private_folde
     monkeypatch.setattr(os.path, "ismount", lambda path: path == study.out)
     assert "--private-dir" in study.run(*study.own, status=1) and not any(study.out.iterdir())
     study.run("--labels", study.root / "clinic.tsv")
-    assert "--labels 'clinic.tsv', which is not at hand" in study.run()
+    assert "--labels 'clinic.tsv', which cannot be found" in study.run()
     assert z_score(study.out)[2] == "70" and not study.private.exists()
     mounted = ["--private-dir", study.root / "mounted"]
     study.run(*study.own, *mounted)

@@ -53,7 +53,7 @@ class Basis:
     """The output folder and the private one."""
     images: Provenance | None
     person: Mapping[str, Any] | None = None
-    """The ``age`` in whole years and the ``sex``. None if the tables are not at hand."""
+    """The ``age`` in whole years and the ``sex``. None if the tables cannot be read."""
 
     def norms(self, folder: Path, rows: list[Row]) -> list[Row]:
         """These rows of the scan's table of z-scores in one of the folders."""

@@ -25,7 +25,7 @@ from adflow.bids.stored import older
 from adflow.bids.stored.current import readable_rows
 from adflow.bids.stored.options import Record, Used
 from adflow.bids.tsv import MISSING
-from adflow.files import atomic, write_text
+from adflow.files import atomic, read_json, write_json, write_text
 
 UNKNOWN_TABLE = Used("")
 """Up to 0.3.0 the name of the labels was not recorded."""
@@ -88,16 +88,28 @@ class Exposed:
     models: list[str]
 
     @classmethod
-    def find(cls, out_dir: Path, scan: Scan, dataset: str, is_adni: bool) -> "Exposed | None":
-        """Z-scores of 0.3.0 do not say whose controls gave their norms, so all but adflow's own count."""
+    def find(
+        cls, out_dir: Path, scan: Scan, dataset: str, is_adni: bool, private: Collection[str]
+    ) -> "Exposed | None":
+        """``private`` has the digests of the norms and models that are now known to be the dataset's own.
+
+        Z-scores of 0.3.0 do not say whose controls gave their norms, so all but adflow's own count.
+        """
+        norms, models = [], []
         stored = read_provenance(out_dir, scan, NORMS)
-        scores = readable_rows(scan.path(out_dir, names.NORMS)) if stored and not stored.made_from else []
-        norms = [row["norms"] for row in scores[:1] if row["norms"] != older.SHIPPED_NORMS]
-        described, models = described_models(out_dir, scan), []
-        if any(MADE_FROM not in metadata for metadata in described.values()):
+        if stored and (private or not stored.made_from):
+            for row in readable_rows(scan.path(out_dir, names.NORMS))[:1]:
+                is_unknown = not stored.made_from and row["norms"] != older.SHIPPED_NORMS
+                if is_unknown or row.get("norms_digest") in private:
+                    norms.append(row["norms"])
+        described = described_models(out_dir, scan)
+        if private or any(MADE_FROM not in metadata for metadata in described.values()):
             for row in readable_rows(scan.path(out_dir, names.PREDICTIONS)):
                 metadata = described.get(row["model"], {})
-                if MADE_FROM not in metadata and older.is_own_prediction(row, metadata, dataset, is_adni):
+                was_own = MADE_FROM not in metadata and older.is_own_prediction(
+                    row, metadata, dataset, is_adni
+                )
+                if was_own or row.get(DIGEST) in private:
                     models.append(row["model"])
         return cls(out_dir, scan, norms, models) if norms or models else None
 
@@ -116,11 +128,20 @@ class Exposed:
             private_rows = [row for row in rows if row["model"] in self.models]
             for file in saliency_files(out_dir, scan, private_rows):
                 _move(file, private / file.relative_to(out_dir))
-            if not scan.path(private, names.PREDICTIONS).exists():
-                sidecar = names.sidecar(names.PREDICTIONS)
-                _copy(scan.path(out_dir, sidecar), scan.path(private, sidecar))
-                rewrite_predictions(private, scan, private_rows)
+            self._add_predictions(private, private_rows)
             rewrite_predictions(out_dir, scan, [row for row in rows if row not in private_rows])
+
+    def _add_predictions(self, private: Path, rows: list[dict[str, str]]) -> None:
+        """Those that the private folder already has stay as they are."""
+        out_dir, scan, sidecar = self.out_dir, self.scan, names.sidecar(names.PREDICTIONS)
+        kept = readable_rows(scan.path(private, names.PREDICTIONS))
+        if described := kept and described_models(private, scan):
+            models = {"Models": described_models(out_dir, scan) | described}
+            write_json(scan.path(private, sidecar), read_json(scan.path(private, sidecar)) | models)
+        else:
+            _copy(scan.path(out_dir, sidecar), scan.path(private, sidecar))
+        known = {row["model"] for row in kept}
+        rewrite_predictions(private, scan, [*kept, *(row for row in rows if row["model"] not in known)])
 
 
 def move_logs(out_dir: Path, private: Path, models: Collection[str]) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from adflow.bids.description import output_origin
-from adflow.bids.names import QC, counted, scans_with
+from adflow.bids.names import QC, counted, people_in, scans_with
 from adflow.bids.results import mixed_methods
 from adflow.cohort.columns import column_key, is_site
 from adflow.cohort.conditions import Condition
@@ -17,7 +17,7 @@ from adflow.stats.norms.file import Norms
 from adflow.stats.norms.fit import LEAST_PEOPLE, Control, fit_norms, with_measures
 from adflow.stats.norms.measures import MEASURES, OPTIONAL, Measure
 from adflow.stats.norms.outliers import outlying_controls
-from adflow.stats.norms.people import person_in, with_head
+from adflow.stats.norms.people import label_pattern, person_in, with_head
 from adflow.study.selection import Selected
 from adflow.study.table import ScanRow, Study, why_unusable
 
@@ -47,7 +47,9 @@ def study_norms(
     assert provenance
     engine, study = output_origin(derivatives)
     norms = fit_norms(controls, name=name, engine=engine, revision=provenance.revision, site_column=site)
-    return _with_thickness(norms, controls).model_copy(update={"study": study})
+    # Everybody's labels count, since those of the controls alone could tell them from the patients.
+    origin = {"study": study, "label_pattern": label_pattern(people_in(derivatives))}
+    return _with_thickness(norms, controls).model_copy(update=origin)
 
 
 def _with_thickness(norms: Norms, controls: Sequence[Control]) -> Norms:

@@ -114,6 +114,11 @@ class Norms(Section):
     """For the methods text."""
     study: str | None = None
     """The name of the dataset that a user's controls belong to."""
+    label_pattern: str = ""
+    """How all participant labels in that dataset begin, with ``#`` for a digit. It names nobody.
+
+    Files of 0.3.0 have none, so any label may be a control's.
+    """
     engine: str
     revision: int
     """Of the method that measured the volumes."""

@@ -1,8 +1,13 @@
-"""What the norms are told of a person."""
+"""What the norms are told of a person, and how they recognise one."""
 
+import os
+import re
+from collections.abc import Iterable
 from dataclasses import replace
+from functools import cache
 
 from adflow.bids.results import ICV, Result
+from adflow.cohort import adni
 from adflow.cohort.labels import demographics
 from adflow.cohort.tables import Row
 from adflow.files import digest
@@ -23,6 +28,25 @@ def person_in(row: Row, site_column: str | None) -> Person:
 def volumes_digest(result: Result) -> str:
     """It tells one scan's results from another's, and names nobody."""
     return digest([f"{measure.read(result) or 0:.5g}" for measure in MEASURES.values()])[:16]
+
+
+def label_pattern(people: Iterable[str]) -> str:
+    """What these participant labels have in common: ``ixi###`` for ``sub-IXI002`` and ``sub-IXI314``.
+
+    Digests of the labels would tell cohorts apart better, but anyone could test them for a person.
+    """
+    return os.path.commonprefix([_pattern(label) for label in people])  # noqa: RUF071 (these are no paths)
+
+
+@cache
+def any_fits(pattern: str, people: frozenset[str]) -> bool:
+    """Whether one of these people may be among those of :func:`label_pattern`."""
+    return any(_pattern(label).startswith(pattern) for label in people)
+
+
+def _pattern(label: str) -> str:
+    label = adni.participant_id(label) or label
+    return re.sub(r"\d", "#", label.removeprefix("sub-").lower())
 
 
 def with_head(person: Person, result: Result) -> Person:
