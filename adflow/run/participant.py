@@ -26,7 +26,7 @@ from adflow.run.guards import (
     note_revision,
 )
 from adflow.run.logs import describe_study, update_methods, write_plan, write_settings
-from adflow.run.progress import Outcome, Progress, count_predictions, summarise
+from adflow.run.progress import Progress, ScanOutcome, count_predictions, summarise
 from adflow.run.queue import announce, process_all
 from adflow.run.runner import Runner
 from adflow.run.table_notices import check_labels, check_own_files
@@ -37,7 +37,7 @@ from adflow.workflows.stages import IMAGES_REVISION, has_private_results
 
 def run_participants(
     settings: Settings, first: Worker | None = None, choices: Choices | None = None
-) -> list[Outcome]:
+) -> list[ScanOutcome]:
     """Process the selected scans. One that fails is named with its cause, and the others finish.
 
     ``first`` is a worker that the caller has already started. ``choices`` are remembered before any scan.
@@ -82,7 +82,7 @@ def run_participants(
     return outcomes
 
 
-def _describe(settings: Settings, outcomes: list[Outcome]) -> None:
+def _describe(settings: Settings, outcomes: list[ScanOutcome]) -> None:
     """Bring the methods text up to date. Only a run on the whole dataset may read enough to count."""
     out_dir, by_scan = settings.out_dir, {scan_of(Path(outcome.name)): outcome for outcome in outcomes}
     if settings.selection.is_everything:
@@ -92,7 +92,7 @@ def _describe(settings: Settings, outcomes: list[Outcome]) -> None:
         update_methods(out_dir, by_scan)
 
 
-def _closing_lines(settings: Settings, outcomes: list[Outcome], has_moved: bool) -> Iterator[str]:
+def _closing_lines(settings: Settings, outcomes: list[ScanOutcome], has_moved: bool) -> Iterator[str]:
     norms = read_norms(settings.norms) if settings.norms else None
     has_older_norms = norms is not None and norms.study is not None and norms.revision < IMAGES_REVISION
     if settings.upgrade and (has_older_norms or "norms" in settings.missing):

@@ -61,7 +61,7 @@ class Progress:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ScanOutcome:
     name: str
     """Of the raw file."""
     error: str | None = None
@@ -106,7 +106,7 @@ def describe_prediction(row: dict[str, str], with_number: bool = False) -> str:
     return f"{row['model']}: {call_of(row)}{number}{warning}"
 
 
-def summarise(outcomes: Sequence[Outcome]) -> str:
+def summarise(outcomes: Sequence[ScanOutcome]) -> str:
     done = [outcome for outcome in outcomes if not outcome.error]
     verdicts = Counter(outcome.verdict for outcome in done)
     earlier = sum(outcome.skipped for outcome in done)
@@ -115,6 +115,6 @@ def summarise(outcomes: Sequence[Outcome]) -> str:
     return f"Finished {len(done)} of {len(outcomes)} scans{of_them}. QC: {counts}."
 
 
-def count_predictions(outcomes: Sequence[Outcome]) -> str:
+def count_predictions(outcomes: Sequence[ScanOutcome]) -> str:
     calls = Counter(describe_prediction(row) for outcome in outcomes for row in outcome.predictions)
     return ", ".join(f"{call} ×{count}" for call, count in sorted(calls.items()))

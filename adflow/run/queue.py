@@ -8,7 +8,7 @@ from pathlib import Path
 from queue import SimpleQueue
 
 from adflow.bids.raw import Found, merge
-from adflow.run.progress import Outcome, Progress
+from adflow.run.progress import Progress, ScanOutcome
 from adflow.run.runner import Runner
 from adflow.run.table_notices import table_notices
 from adflow.workflows.settings import Settings
@@ -36,7 +36,7 @@ def announce(progress: Progress, found: Found, settings: Settings) -> None:
         progress.say("\n".join(notices), logged="Notices about the tables were shown, and are not logged.")
 
 
-def process_all(runner: Runner, listing: Iterable[Found], threads: int) -> list[Outcome]:
+def process_all(runner: Runner, listing: Iterable[Found], threads: int) -> list[ScanOutcome]:
     """The first scans are under way while the rest are being listed."""
     tasks: SimpleQueue[_Task | None] = SimpleQueue()
 
@@ -59,7 +59,7 @@ def process_all(runner: Runner, listing: Iterable[Found], threads: int) -> list[
         pool.shutdown(wait=False)
 
 
-def _serve(runner: Runner, tasks: SimpleQueue[_Task | None]) -> list[Outcome]:
+def _serve(runner: Runner, tasks: SimpleQueue[_Task | None]) -> list[ScanOutcome]:
     outcomes, later = [], []
     while (task := tasks.get()) and not runner.stopped.is_set():
         try:
@@ -77,7 +77,7 @@ def _leave_for_later() -> None:
     raise _BusyError
 
 
-def _process(runner: Runner, task: _Task, wait: Callable[[], None]) -> Outcome:
+def _process(runner: Runner, task: _Task, wait: Callable[[], None]) -> ScanOutcome:
     """Process a scan. After a person's last scan come their stages and report, whose errors it gets too."""
     found = task.found
     outcome = runner.scan(task.source, found.refused.get(str(task.source)), wait)

@@ -27,7 +27,7 @@ from adflow.run.execution.pool import Pool
 from adflow.run.logs import write_plan
 from adflow.run.person import Report
 from adflow.run.privacy import Mover, shareable
-from adflow.run.progress import Outcome, Progress
+from adflow.run.progress import Progress, ScanOutcome
 from adflow.run.resume import clear_person, clear_scan, plan_person, plan_scan
 from adflow.study.ratings import read_result
 from adflow.workflows.settings import Job, PersonJob, Settings
@@ -51,7 +51,7 @@ class Runner:
         if self.stopped.wait(0.2):
             raise KeyboardInterrupt
 
-    def scan(self, source: Path, refusal: str | None, wait: Callable[[], None]) -> Outcome:
+    def scan(self, source: Path, refusal: str | None, wait: Callable[[], None]) -> ScanOutcome:
         """Bring a scan up to date. ``wait`` is called for as long as another job holds its lock."""
         name, scan, out_dir = source.name, scan_of(source), self.settings.out_dir
         try:
@@ -70,10 +70,10 @@ class Runner:
             logged = "a table has a fault" if isinstance(error, DatasetError) else error
             start = f"{name} was not processed"
             self.progress.step(f"{start}: {error}", important=True, logged=f"{start}: {logged}")
-            return Outcome(name, str(error))
+            return ScanOutcome(name, str(error))
         predictions = with_private(result, self.settings.private).predictions
         asked_for = [row for row in predictions if row["model"] in self._models]
-        outcome = Outcome(name, None, result, asked_for, seconds)
+        outcome = ScanOutcome(name, None, result, asked_for, seconds)
         self.progress.step(
             outcome.line(with_predictions=True),
             important=result.verdict == "fail" or bool(result.rating_notice),
