@@ -51,7 +51,7 @@ class Prediction:
 
 
 def describe_model(info: ModelInfo, saliency: bool = False) -> dict[str, Any]:
-    """What a reader needs to judge a prediction without the model's folder at hand."""
+    """What a reader needs to judge a prediction without the model's folder."""
     score = next((score for score in info.performance if score.method == MODEL), None)
     return {
         "Description": info.recipe.description,

@@ -50,7 +50,7 @@ class Settings:
     reused: frozenset[str] = frozenset()
     """The options, such as ``labels``, that were left out and that the folder remembers."""
     missing: frozenset[str] = frozenset()
-    """Those of them that have a file which is not at hand."""
+    """Those of them that have a file which cannot be found."""
     dropped: frozenset[str] = frozenset()
     """The options given as ``none``, so that their earlier results go. The group level takes the folder's."""
 

@@ -1,4 +1,4 @@
-"""Cohorts made from the raw ``ixi`` scans: one with the stages of a planted disease, one with site effects."""
+"""Cohorts made from the raw ``ixi`` scans: with the stages of a planted disease, or with site effects."""
 
 import numpy as np
 import pandas as pd
@@ -109,7 +109,7 @@ def with_artefact(head, regions, site):
 
 
 def planted_heads(table):
-    """The name and raw scan of each of the table's people, with their ``loss`` or their ``site``'s artefact."""
+    """Each person's name and raw scan, with their ``loss`` or their ``site``'s artefact."""
     for index, person in enumerate(table.itertuples()):
         scan = Scan(getattr(person, "head", person.participant_id))
         head = load_image(scan.path(IXI, "T1w.nii.gz"))

@@ -64,4 +64,4 @@ def test_the_report_shows_the_rim_without_the_raw_scan_and_cuts_it_for_older_res
     demo_run.scan.path(out, names.RIM_SLICES).unlink()
     assert np.abs(figures(demo_run.bids).head[poles] - stored.head[poles]).mean() < 0.01
     assert figures(tmp_path).head[poles][outside].max() < 0.01
-    assert "the raw scan was not at hand" in figures(tmp_path).temporal_lobes().caption
+    assert "the raw scan could not be found" in figures(tmp_path).temporal_lobes().caption

@@ -38,7 +38,7 @@ _ALONG_HIPPOCAMPI = tuple(Plane(0, x, (0, -22, -13), (112, 58)) for x in (-31, -
 """A row for each side, from lateral to medial."""
 _THROUGH_WHITE_MATTER = tuple(Plane(2, z) for z in (4, 16, 28, 38))
 _TEMPORAL_REGIONS = ("Hippocampus", "Amygdala", "Entorhinal")
-_NO_RIM = " Nothing outside the mask can be shown, because the raw scan was not at hand."
+_NO_RIM = " Nothing outside the mask can be shown, because the raw scan could not be found."
 _WHOLE_MM = 100
 """A saliency map that is longer than this along an axis spans the brain."""
 
