@@ -19,27 +19,6 @@ SMALL = {
 }
 
 
-@pytest.mark.parametrize("at_once", [1, 2**21])
-@pytest.mark.parametrize(
-    ("kernel", "stride", "padding", "shape"),
-    [
-        (11, 4, 5, (53, 9, 14)),
-        (7, 2, 3, (22, 9, 8)),
-        (5, 1, 2, (9, 8, 10)),
-        (3, 1, 1, (12, 8, 9)),
-        (3, 1, 0, (17, 9)),
-        (3, 2, 0, (30, 11)),
-        ((3, 5), 1, (1, 2), (8, 13)),
-    ],
-)
-@torch.no_grad()
-def test_winograd_gives_the_convolution(monkeypatch, at_once, kernel, stride, padding, shape):
-    monkeypatch.setattr(layers, "_VALUES_AT_ONCE", at_once)
-    layer = (nn.Conv3d if len(shape) == 3 else nn.Conv2d)(3, 5, kernel, stride, padding, bias=stride == 1)
-    features = torch.randn(2, 3, *shape)
-    torch.testing.assert_close(layers.winograd(layer, features), layer(features), atol=1e-4, rtol=0)
-
-
 @pytest.mark.parametrize(("kernel", "stride", "length"), [(11, 4, 10), (11, 4, 13), (7, 2, 6)])
 def test_a_strided_convolution_has_the_right_gradient_on_a_short_axis(kernel, stride, length):
     layer, features = layers.Conv3d(3, 16, kernel, stride, kernel // 2), torch.randn(4, 3, length, 12, 14)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from adflow.errors import ModelError
 from adflow.files import file_digest
 from adflow.models.architectures import IMAGENET_SHA256
-from adflow.models.layers import Conv2d, LocalMean
+from adflow.models.layers import LocalMean
 from adflow.models.network import Dimensions, Network, load_weights
 
 HUB_REPOSITORY = "timm/inception_v4.tf_in1k"
@@ -153,7 +153,9 @@ def _inception_b() -> nn.Module:
 
 def _conv(before: int, after: int, kernel: int | tuple[int, int], stride: int | None = None) -> nn.Module:
     height, width = (kernel, kernel) if isinstance(kernel, int) else kernel
-    conv = Conv2d(before, after, kernel, stride or 1, 0 if stride else (height // 2, width // 2), bias=False)
+    conv = nn.Conv2d(
+        before, after, kernel, stride or 1, 0 if stride else (height // 2, width // 2), bias=False
+    )
     return nn.Sequential(OrderedDict(conv=conv, bn=nn.BatchNorm2d(after, eps=1e-3), relu=nn.ReLU(True)))
 
 
