@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-import nibabel as nib
 import numpy as np
 from nibabel.affines import apply_affine
 
@@ -18,8 +17,8 @@ from adflow.errors import DatasetError
 from adflow.files import digest, file_digest
 from adflow.imaging import template
 from adflow.imaging.grid import Grid
+from adflow.imaging.image import DamagedImageError, load_users_volume
 
-_MOST_VOXELS = 2**27
 _NEAR_MM = 4
 _LEAST_SHARE = 0.75
 """Of an atlas's labelled voxels that must lie in the template's brain, or that near to it."""
@@ -64,11 +63,18 @@ def check_atlases(files: tuple[Path, ...]) -> list[str]:
     return [atlas.notice for atlas in atlases if atlas.notice]
 
 
-@lru_cache(maxsize=16)
 def read_atlas(file: Path) -> Atlas:
+    """Read and check an atlas: once, until it or its table changes."""
+    table = _find_table(file)
+    states = [path.stat() for path in (file, table) if path and path.is_file()]
+    return _read_atlas(file, table, tuple((state.st_size, state.st_ctime_ns) for state in states))
+
+
+@lru_cache(maxsize=16)
+def _read_atlas(file: Path, table: Path | None, state: object) -> Atlas:
+    """``state`` only tells the cache that a file has changed."""
     _check_space(file)
     labels, grid = _read_labels(file)
-    table = _find_table(file)
     names = _read_names(table) if table else {}
     corners = labels[np.ix_(*([0, -1],) * 3)]
     background = {index for index, name in names.items() if column_key(name) in _BACKGROUND}
@@ -139,21 +145,14 @@ def _side(name: str) -> int:
 
 def _read_labels(file: Path) -> tuple[np.ndarray, Grid]:
     try:
-        image = nib.load(file)
-        assert isinstance(image, nib.Nifti1Image)
-        if np.prod(image.shape) > _MOST_VOXELS or len(image.shape) < 3 or np.prod(image.shape[3:]) != 1:
-            raise DatasetError(f"The atlas {file.name} must be one 3D volume of at most 2^27 voxels.")
-        values = np.nan_to_num(np.asanyarray(image.dataobj).reshape(image.shape[:3]))
-    except DatasetError:
-        raise
-    except Exception:  # gzip and nibabel have no error in common.
-        raise DatasetError(f"The atlas {file.name} is missing or damaged, or is not a NIfTI file.") from None
-    if not (image.header["sform_code"] or image.header["qform_code"]):
-        raise DatasetError(f"The header of the atlas {file.name} does not say which side is left.")
+        image = load_users_volume(file)
+    except DamagedImageError as error:
+        raise DatasetError(f"The atlas {error}.") from None
+    values = np.nan_to_num(image.data)
     labels = np.rint(values).astype(np.int32) if values.dtype.kind == "f" else values.astype(np.int32)
     if labels.min() < 0 or (values.dtype.kind == "f" and np.abs(values - labels).max() > 0.05):
         raise DatasetError(f"The atlas {file.name} must hold whole numbers from 0 up, not probabilities.")
-    return labels, Grid(labels.shape, image.affine)
+    return labels, image.grid
 
 
 def _read_names(table: Path) -> dict[int, str]:

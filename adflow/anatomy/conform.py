@@ -3,23 +3,21 @@
 import math
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import nibabel as nib
 import numpy as np
-from isal import igzip, igzip_lib
+from isal import igzip
 from nibabel.affines import from_matvec
 from nibabel.arrayproxy import ArrayProxy
 from nibabel.orientations import axcodes2ornt, inv_ornt_aff, io_orientation, ornt_transform
-from nibabel.spatialimages import HeaderDataError
-from nibabel.wrapstruct import WrapStructError
 
 from adflow.anatomy.mp2rage import clear_background
 from adflow.bids.raw import check_readable
 from adflow.captions import Caption
 from adflow.errors import ScanError
 from adflow.imaging.grid import Grid
-from adflow.imaging.image import Image
+from adflow.imaging.image import DamagedImageError, Image, reading
 from adflow.imaging.resample import regrid, resample
 
 MAX_AXIS = 1024
@@ -41,7 +39,6 @@ _BLANK = 0.2
 _NEIGHBOURS = np.concatenate([np.eye(3, dtype=int), -np.eye(3, dtype=int)])
 _UNIT_MM = {1: 1000.0, 3: 0.001}
 """NIfTI's codes for metres and microns."""
-_READ_ERRORS: Any = (OSError, EOFError, ValueError, igzip_lib.IsalError, HeaderDataError, WrapStructError)
 
 
 @Caption("Reorientation", "to RAS axes")
@@ -54,11 +51,11 @@ def conform(path: Path, fill_blank: bool = True) -> tuple[Image, list[str]]:
     """
     check_readable(path)
     try:
-        with igzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+        with reading(path), igzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
             header = _read_header(file)
             stored, remarks = _world_grid(header)
             image = _gather(_slabs(file, header), stored)
-    except _READ_ERRORS as error:
+    except DamagedImageError as error:
         raise ScanError("the file is truncated, damaged or not NIfTI") from error
     _rescale(image.data)
     if fill_blank:

@@ -2,16 +2,14 @@
 
 from pathlib import Path
 
-import nibabel as nib
 import numpy as np
 
 from adflow.anatomy.mask import extract_brain
 from adflow.anatomy.pose import Pose
 from adflow.errors import ScanError
-from adflow.imaging.image import Image, bounding_box
+from adflow.imaging.image import DamagedImageError, Image, bounding_box, load_users_volume
 from adflow.imaging.resample import resample
 
-_MOST_VOXELS = 2**27
 _MARGIN_MM = 8
 _TOLERANCE_MM = 1.5
 """Between the corners of two grids of one scan, such as its own and adflow's 1 mm one."""
@@ -25,15 +23,13 @@ def brain_mask(head: Image, pose: Pose, mask: Path | None = None, device: str = 
 def edited_brain(head: Image, mask_file: Path) -> Image:
     """Like ``extract_brain``. The mask may be on the raw scan's grid, with its axes in any order."""
     try:
-        image = nib.load(mask_file)
-        assert isinstance(image, nib.Nifti1Image) and np.prod(image.shape) <= _MOST_VOXELS
-        mask = Image(np.asanyarray(image.dataobj).reshape(image.shape[:3]) >= 0.5, image.affine)
-        apart = np.linalg.norm(mask.grid.corners[:, None] - head.grid.corners, axis=2).min(0)
-    except Exception:  # gzip and nibabel have no error in common.
-        raise ScanError(f"its edited mask, {mask_file.name}, is damaged or is not one NIfTI volume") from None
+        mask = load_users_volume(mask_file)
+    except DamagedImageError as error:
+        raise ScanError(f"its edited mask {error}") from None
+    apart = np.linalg.norm(mask.grid.corners[:, None] - head.grid.corners, axis=2).min(0)
     if apart.max() > _TOLERANCE_MM:
         raise ScanError(f"its edited mask, {mask_file.name}, is not on the scan's grid")
-    inside = resample(mask, head.grid, mode="nearest").data > 0
+    inside = resample(mask.with_data(mask.data >= 0.5), head.grid, mode="nearest").data > 0
     if not inside.any():
         raise ScanError(f"its edited mask, {mask_file.name}, is empty")
     # Holes and islands stay, as the user drew them.

@@ -1,18 +1,24 @@
 """Images in memory and in NIfTI files."""
 
 import math
+import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import nibabel as nib
 import numpy as np
-from isal import igzip
+from isal import igzip, igzip_lib
 from nibabel.arrayproxy import ArrayProxy
+from nibabel.filebasedimages import ImageFileError
+from nibabel.spatialimages import HeaderDataError
+from nibabel.wrapstruct import WrapStructError
 from numpy.typing import DTypeLike
 from zlib_ng import gzip_ng
 
+from adflow.errors import ScanError
 from adflow.files import atomic
 from adflow.imaging.grid import Box, Grid
 from adflow.imaging.threads import each
@@ -21,6 +27,26 @@ _REVERSED = b"axes reversed"
 """The intent name of a work file. NIfTI and NumPy count axes from opposite ends of the same bytes."""
 _REVERSE = [2, 1, 0, 3]
 _VOXELS_AT_ONCE = 2**18
+_MOST_VOXELS = 2**27
+_READ_ERRORS: Any = (
+    *(OSError, EOFError, ValueError, OverflowError, zlib.error, igzip_lib.IsalError),
+    *(HeaderDataError, ImageFileError, WrapStructError),
+)
+
+
+class DamagedImageError(ScanError):
+    """A file cannot be read as the image that is needed. The message begins with its name."""
+
+
+@contextmanager
+def reading(path: Path | str) -> Iterator[None]:
+    """Turn the many errors of gzip, isal and nibabel into one."""
+    try:
+        yield
+    except _READ_ERRORS as error:
+        detail = f" ({error.strerror})" if getattr(error, "strerror", None) else ""
+        message = f"{Path(path).name} is missing or damaged, or is not a NIfTI file{detail}"
+        raise DamagedImageError(message) from error
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,10 +96,24 @@ def load_image(path: Path | str, dtype: DTypeLike = np.float32) -> Image:
     return Image(data.astype(dtype, copy=False), affine)
 
 
+def load_users_volume(path: Path) -> Image:
+    """An atlas or a mask from any program, with the file's own type of number and order of axes."""
+    with reading(path):
+        nifti = nib.load(path)
+        if not isinstance(nifti, nib.Nifti1Image):
+            raise DamagedImageError(f"{path.name} is not a NIfTI file")
+        shape, is_real = nifti.shape, nifti.get_data_dtype().kind in "iuf"
+        if not is_real or len(shape) < 3 or math.prod(shape[3:]) != 1 or math.prod(shape) > _MOST_VOXELS:
+            raise DamagedImageError(f"{path.name} must be one 3D volume of at most 2^27 real numbers")
+        if not (nifti.header["sform_code"] or nifti.header["qform_code"]):
+            raise DamagedImageError(f"{path.name} has a header that does not say which side is left")
+        return Image(np.asanyarray(nifti.dataobj).reshape(shape[:3]), nifti.affine)
+
+
 def read_stored(path: Path | str) -> tuple[np.ndarray, float, float, np.ndarray]:
     """A file's voxels in their own type and order, the slope and offset that scale them, and its affine."""
     is_compressed = str(path).endswith(".gz")
-    with igzip.open(path) if is_compressed else Path(path).open("rb") as file:
+    with reading(path), igzip.open(path) if is_compressed else Path(path).open("rb") as file:
         nifti = nib.Nifti1Image.from_stream(file)
         proxy: ArrayProxy = nifti.dataobj  # type: ignore[assignment]
         stored = _decompress(file, proxy) if is_compressed else np.asarray(proxy.get_unscaled())

@@ -2,33 +2,22 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from isal import isal_zlib
 from nibabel.affines import apply_affine
-from nibabel.spatialimages import HeaderDataError
-from nibabel.wrapstruct import WrapStructError
 from torch import Tensor
 
 from adflow.cohort.labels import publishable_age
 from adflow.errors import ScanError
 from adflow.imaging.grid import Grid
-from adflow.imaging.image import Image, load_image
+from adflow.imaging.image import DamagedImageError, Image, load_image
 from adflow.imaging.resample import regrid, world_to_unit
 from adflow.imaging.sampling import as_tensor, lattice, sample
 from adflow.imaging.sharpness import match_sharpness
 from adflow.models.recipe import InputSpec
 
-_DAMAGED: Any = (
-    OSError,
-    EOFError,
-    ValueError,
-    isal_zlib.error,
-    HeaderDataError,
-    WrapStructError,
-)
 _WHITE_MATTER_QUANTILE = 0.9
 _USUAL_HEAD_ML = 1500.0
 _AGE_CENTER, _AGE_SCALE = 70.0, 10.0
@@ -107,10 +96,8 @@ def with_slice_number(covariates: Tensor, index: int, slices: int) -> Tensor:
 def _read(file: Path) -> Image:
     try:
         image = load_image(file)
-    except FileNotFoundError:
-        raise InputError("missing_input", f"{file.name} does not exist.") from None
-    except _DAMAGED:
-        raise InputError("unusable_input", f"{file.name} is damaged, or is not a NIfTI file.") from None
+    except DamagedImageError as error:
+        raise InputError("unusable_input" if file.exists() else "missing_input", f"{error}.") from None
     if image.data.ndim != 3:
         raise InputError("unusable_input", f"{file.name} is not a single 3D volume.")
     return image

@@ -19,7 +19,7 @@ from scipy import ndimage
 from adflow.errors import ScanError
 from adflow.imaging import template
 from adflow.imaging.grid import Grid
-from adflow.imaging.image import Image, read_stored
+from adflow.imaging.image import DamagedImageError, Image, read_stored
 
 _IN_PLANE = ((1, 2), (0, 2), (0, 1))
 """For a sagittal, a coronal and an axial plane: the world axes that run to the right, and up."""
@@ -84,7 +84,7 @@ class Volume:
         """``to_image`` takes the world points of the planes that will be cut to the image's."""
         try:
             stored, slope, _, affine = read_stored(path)
-        except Exception:  # gzip, isal and nibabel have no error in common.
+        except DamagedImageError:
             raise ScanError(f"{path.name} is missing or damaged; process its scan with --overwrite") from None
         return cls(stored, slope, affine if to_image is None else np.linalg.solve(to_image, affine))
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from adflow.bids import names
 from adflow.bids.names import Scan
-from adflow.imaging.image import Image, read_stored, save_image
+from adflow.imaging.image import DamagedImageError, Image, read_stored, save_image
 from adflow.imaging.threads import ahead
 
 MOST_SCANS = 200
@@ -44,7 +44,7 @@ def _read(file: Path) -> Image | None:
     """In the order of the file, since reordering the voxels would take longer than adding them."""
     try:
         stored, slope, _, affine = read_stored(file)
-    except Exception:  # gzip, isal and nibabel have no error in common.
+    except DamagedImageError:
         return None
     return Image(stored * np.float32(slope), affine)
 

@@ -113,6 +113,35 @@ def test_an_atlas_that_cannot_be_right_is_refused(tmp_path):
     assert read_atlas(write_atlas(tmp_path)).regions == {1: "Rest", LEFT: "=Left hippocampus"}
 
 
+def test_an_atlas_is_read_again_when_it_or_its_table_has_changed(tmp_path):
+    file = write_atlas(tmp_path)
+    first = read_atlas(file)
+    assert read_atlas(file) is first
+    write_tsv(tmp_path / "my_atlas.tsv", [{"index": 1, "name": "Other"}, {"index": LEFT, "name": "Left"}])
+    renamed = read_atlas(file)
+    assert renamed.regions == {1: "Other", LEFT: "Left"}
+    save_image(Image(np.minimum(first.labels, 1), first.grid.affine), file)
+    assert read_atlas(file).regions == {1: "Other"}
+    assert len({first.digest, renamed.digest, read_atlas(file).digest}) == 3
+
+
+@pytest.mark.parametrize(
+    ("data", "affine", "kept_bytes", "cause"),
+    [
+        (np.ones((4, 4, 4), np.uint8), np.eye(4), 400, "missing or damaged"),
+        (np.ones((4, 4, 4, 2), np.uint8), np.eye(4), None, "one 3D volume"),
+        (np.ones((4, 4, 4), np.complex64), np.eye(4), None, "real numbers"),
+        (np.ones((4, 4, 4), np.uint8), None, None, "which side is left"),
+    ],
+)
+def test_an_unreadable_atlas_or_mask_is_refused_with_the_cause(tmp_path, data, affine, kept_bytes, cause):
+    (file := tmp_path / "own.nii").write_bytes(nib.Nifti1Image(data, affine).to_bytes()[:kept_bytes])
+    with pytest.raises(DatasetError, match=f"^The atlas own.nii .*{cause}"):
+        read_atlas(file)
+    with pytest.raises(ScanError, match=f"^its edited mask own.nii .*{cause}"):
+        edited_brain(Image(np.ones((4, 4, 4)), np.eye(4)), file)
+
+
 def test_an_edited_mask_is_used_as_drawn(demo_run, tmp_path):
     head, scan = demo_head(2), demo_run.scan
     mask = resample(demo_run.image(names.BRAIN_MASK), head.grid, mode="nearest")

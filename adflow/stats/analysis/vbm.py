@@ -18,7 +18,7 @@ from scipy import stats
 from adflow.errors import DatasetError
 from adflow.imaging import template
 from adflow.imaging.grid import MNI_GRID
-from adflow.imaging.image import Image, load_image
+from adflow.imaging.image import DamagedImageError, Image, load_image
 from adflow.imaging.resample import blur, regrid
 from adflow.imaging.threads import ahead
 from adflow.stats.analysis.design import Contrast, Design
@@ -108,7 +108,7 @@ def smoothed_maps(
 def smoothed(file: Path, fwhm_mm: float) -> Image:
     try:
         image = load_image(file)
-    except Exception:  # gzip, isal and nibabel have no error in common.
+    except DamagedImageError:
         raise DatasetError(f"{file.name} is damaged. Process its scan with --overwrite.") from None
     return blur(regrid(image, GRID), fwhm_mm / np.sqrt(8 * np.log(2)))
 
