@@ -6,6 +6,7 @@ import numpy as np
 
 from adflow.anatomy.mask import extract_brain
 from adflow.anatomy.pose import Pose
+from adflow.captions import Caption
 from adflow.errors import ScanError
 from adflow.imaging.image import DamagedImageError, Image, bounding_box, load_users_volume
 from adflow.imaging.resample import resample
@@ -15,6 +16,7 @@ _TOLERANCE_MM = 1.5
 """Between the corners of two grids of one scan, such as its own and adflow's 1 mm one."""
 
 
+@Caption("Brain extraction", "deepbet, a 3D CNN", "brain mask")
 def brain_mask(head: Image, pose: Pose, mask: Path | None = None, device: str = "cpu") -> Image:
     """The brain inside the user's mask if there is one, and otherwise inside adflow's own."""
     return edited_brain(head, mask) if mask else extract_brain(head, pose, device)

@@ -4,7 +4,7 @@ In a T1w a lesion is as dark as grey matter, or darker. It is recognised by its 
 warped template has only white matter. A cavity is dark throughout, and wider than any cortex or lesion.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import cc3d
 import numpy as np
@@ -43,8 +43,7 @@ _CAVITY_MM = 5
 """Nearly all under a Gaussian of this sigma must be dark. That needs a cavity about 2 cm wide."""
 
 
-@dataclass(frozen=True)
-class _Levels:
+class Levels(NamedTuple):
     """The intensities of the pure tissues."""
 
     gm: float
@@ -62,7 +61,7 @@ def correct_tissues(corrected: Image, tissues: Image, warp: Warp) -> tuple[Image
     pure = [corrected.data[::2, ::2, ::2][fraction[::2, ::2, ::2] > 0.9] for fraction in data[:2]]
     if all(values.size for values in pure) and deep.any() and (ventricle > 0.8).any():
         gm, wm = (float(np.median(values)) for values in pure)
-        levels = _Levels(gm, wm, csf=float(np.quantile(small.data[ventricle > 0.8], 0.25)))
+        levels = Levels(gm, wm, csf=float(np.quantile(small.data[ventricle > 0.8], 0.25)))
         box = corrected.grid.box_around(small.grid.crop(bounding_box(small.with_data(deep), 4)).corners)
         part = corrected.crop(box)
         lesions[box], rims[box] = _lesions(part, regrid(places, part.grid), levels)
@@ -73,7 +72,7 @@ def correct_tissues(corrected: Image, tissues: Image, warp: Warp) -> tuple[Image
     return tissues.with_data(data), corrected.with_data(lesions)
 
 
-def _lesions(brain: Image, places: Image, levels: _Levels) -> tuple[np.ndarray, np.ndarray]:
+def _lesions(brain: Image, places: Image, levels: Levels) -> tuple[np.ndarray, np.ndarray]:
     """Dark cores deep in the white matter, each grown to its edge; and the brighter rim around them."""
 
     def share_of(mask: np.ndarray, sigma_mm: float | np.ndarray) -> np.ndarray:
@@ -126,7 +125,7 @@ def _without_specks(mask: np.ndarray, least_ml: float, image: Image) -> np.ndarr
     return cc3d.dust(mask, max(2, least_ml / image.grid.voxel_ml), connectivity=6, binary_image=True)
 
 
-def _cavities(brain: Image, small: Image, ventricle: np.ndarray, levels: _Levels) -> np.ndarray:
+def _cavities(brain: Image, small: Image, ventricle: np.ndarray, levels: Levels) -> np.ndarray:
     """Wide dark spaces other than the ventricles. ``ventricle`` is on the grid of ``small``, at 2 mm."""
     darker_than = levels.gm - 0.25 * (levels.gm - levels.csf)
     dark = (small.data > 0) & (small.data < darker_than) & (ventricle < 0.05)

@@ -8,7 +8,6 @@ from nibabel.affines import apply_affine
 from adflow.anatomy import deepbet
 from adflow.anatomy.pose import Pose, has_signal, white_level
 from adflow.anatomy.shading import without_shading
-from adflow.captions import Caption
 from adflow.errors import ScanError
 from adflow.imaging import linear, template
 from adflow.imaging.grid import Grid
@@ -31,7 +30,6 @@ _MOST_SPILL_ML = 12
 _MARGIN_MM = 8
 
 
-@Caption("Brain extraction", "deepbet, a 3D CNN", "brain mask")
 def extract_brain(head: Image, pose: Pose, device: str = "cpu") -> Image:
     """The head cropped to its brain: at least 1 inside the mask, which has no holes, and 0 outside."""
     mask = has_signal(head) if pose.stripped and not pose.loose else _network_mask(head, pose, device)

@@ -34,7 +34,7 @@ def classify(
     sex: str | None = None,
     network_code: Path | None = None,
 ) -> dict[str, Any]:
-    """The model's ``row`` of the predictions table, facts ``about`` it, and the ``saliency`` files."""
+    """The model's ``row`` of the predictions table, its ``metadata``, and the ``saliency`` files."""
     model = cached_model(model_dir, device, network_code)
     info = model.info
     if len(images) != len(info.recipe.input.files):
@@ -45,9 +45,9 @@ def classify(
     size = sum(file.stat().st_size for file in model_dir.glob("*.safetensors"))
     with repeatable_threads() if size < _LARGE_MODEL_BYTES else nullcontext():
         row = classify_images(images, model, usable=usable, age=age, sex=sex, maps=maps)
-    told = {"age": publishable_age(age)} | ({"sex": sex} if "sex" in info.covariates else {})
-    about = describe_model(info, saliency) | {TOLD: told}
-    return {"row": row, "about": about, "saliency": [str(file) for file in maps if file.exists()]}
+    person = {"age": publishable_age(age)} | ({"sex": sex} if "sex" in info.covariates else {})
+    metadata = describe_model(info, saliency) | {TOLD: person}
+    return {"row": row, "metadata": metadata, "saliency": [str(file) for file in maps if file.exists()]}
 
 
 def gather_predictions(

@@ -78,12 +78,12 @@ def publish_classification(
     (raw,), source = to.sources, Source.open(to.out_dir)
     scan = scan_of(raw)
     for folder in dict.fromkeys(to.folders):
-        rows, about = [], {}
+        rows, metadata = [], {}
         for prediction, model, target in zip(predictions, models, to.folders, strict=True):
             if target == folder:
                 info, maps = read_model(model), list(map(Path, prediction["saliency"]))
                 suffixes, inputs = saliency_suffixes(info, to.engine), source.suffixes(info.recipe.input)
                 replace_saliency(to.prepared(folder), scan, maps, suffixes, inputs)
                 rows.append(in_context(prediction["row"], source, scan, info))
-                about[info.name] = prediction["about"]
-        publish_predictions(folder, raw, rows, about, to.provenance)
+                metadata[info.name] = prediction["metadata"]
+        publish_predictions(folder, raw, rows, metadata, to.provenance)

@@ -46,6 +46,8 @@ class Step(SimpleInterface):
     Images, grids, warps, poses and arrays pass between nodes as files. The parameters ``folder`` (the
     node's own), ``device`` and ``threads`` are filled in. A step that ``always_runs``, whatever Nipype's
     cache holds, reads or writes outside the work folder. It is left to share out the threads itself.
+
+    A ``Path`` must be an existing file, unless the parameter's name ends in ``_dir``.
     """
 
     output_spec = DynamicTraitedSpec
@@ -98,9 +100,9 @@ def node(
 ) -> Node:
     """A node for a :class:`Step`. By default it has the function's name and caption."""
     step = Step(function, outputs, always_runs, **inputs)
-    made = Node(step, name or function.__name__, n_procs=inputs.get("num_threads"))
-    made.caption = caption or getattr(function, "caption", None)
-    return made
+    step_node = Node(step, name or function.__name__, n_procs=inputs.get("num_threads"))
+    step_node.caption = caption or getattr(function, "caption", None)
+    return step_node
 
 
 @cache

@@ -5,13 +5,12 @@ from importlib.metadata import version
 from pathlib import Path
 from pkgutil import resolve_name
 
-from nipype import Merge, Node
+from nipype import IdentityInterface, Merge, Node
 
 from adflow import __version__
 from adflow.anatomy.conform import conform
 from adflow.anatomy.edited_mask import brain_mask
 from adflow.anatomy.lesions import correct_tissues
-from adflow.anatomy.mask import extract_brain
 from adflow.anatomy.pose import find_pose
 from adflow.anatomy.regions import label_regions, outline_hippocampi, place_atlas
 from adflow.anatomy.thickness.measure import measure_thickness
@@ -109,7 +108,7 @@ def init_brain_wf(
     read = node(conform, "head", "remarks")
     pose = node(find_pose, "pose", skull_strip=skull_strip, device=device)
     caption = Caption("Brain extraction", "the user's mask", "brain mask") if mask_method else None
-    extract = node(brain_mask, "brain", caption=caption or vars(extract_brain)["caption"], device=device)
+    extract = node(brain_mask, "brain", caption=caption, device=device)
     workflow.connect([(read, pose, same("head"))])
     if fits_head:
         rough, pose = pose, node(resolve_name("adflow.engines.ants:fit_head"), "pose", name="rigid_head")
@@ -153,9 +152,10 @@ def init_apply_wf(*, device: str = "auto", name: str = "apply") -> DescribedWork
     ]
     for step in steps:
         step.plugin_args = {SHARES_PROCESS: True}
-    connect_by_name(workflow, inputnode, steps)
-    judges = [step for step in writers if hasattr(step.inputs, "engine_tissues")]
-    workflow.connect([(inputnode, step, [("tissues", "engine_tissues")]) for step in judges])
+    # From the first step on, ``tissues`` names the corrected maps.
+    uncorrected = Node(IdentityInterface(["engine_tissues"]), "uncorrected")
+    workflow.connect(inputnode, "tissues", uncorrected, "engine_tissues")
+    connect_by_name(workflow, inputnode, [uncorrected, *steps])
     gather = Node(Merge(len(writers), ravel_inputs=True), "gather", run_without_submitting=True)
     workflow.connect(
         [

@@ -41,7 +41,7 @@ def edge_coherence(scan: Evidence) -> float:
     finer detail cancels the overshoot. In a head that moved between the two parts of k-space, it does not.
     """
     _, wm, csf = scan.levels
-    brain, mask = scan.coarse.data[:2]
+    brain, mask = scan.coarse_brain.data, scan.coarse_mask.data
     vessels = brain > 1.3 * wm
     values = np.where(vessels, 0.3, (brain - csf * mask) / max(wm - csf, 1e-6))
     near_mask, near_vessels = blur(scan.coarse.with_data(np.stack([mask, vessels])), 3).data

@@ -3,7 +3,7 @@
 import numpy as np
 
 from adflow.anatomy.pose import has_signal
-from adflow.anatomy.quality.evidence import VESSEL, Evidence, correlation, median, ratio, reference
+from adflow.anatomy.quality.evidence import VESSEL, Evidence, correlation, median, ratio, reference, robust_sd
 from adflow.imaging.resample import blur, coarsen
 
 
@@ -17,7 +17,7 @@ def intensity_skew(scan: Evidence) -> float:
     if scan.stripped:  # The mask of a diffusion map may hold only its bright tracts.
         image, mask = scan.coarse_head, coarsen(has_signal(scan.head), 2).data
     else:
-        image, mask = scan.coarse.with_data(scan.coarse.data[5]), scan.coarse.data[1]
+        image, mask = scan.coarse_raw, scan.coarse_mask.data
     raw, inside = image.data, blur(image.with_data(mask), 2).data > 0.8
     if not inside.any():
         return np.nan
@@ -30,29 +30,26 @@ def intensity_skew(scan: Evidence) -> float:
 def t1_contrast(scan: Evidence) -> float:
     """Whether white matter is the brighter tissue, under the affine alone: a warp could force the match."""
     brain, priors = scan.aligned.brain, reference().tissues
-    solid = (scan.aligned.tissues[:2].sum(0) > 0.95) & (brain < VESSEL * max(scan.levels[:2]))
+    solid = (scan.aligned.tissues[:2].sum(0) > 0.95) & (brain < VESSEL * max(scan.levels.gm, scan.levels.wm))
     return correlation(brain[solid], (priors[1] - priors[0])[solid])
 
 
 def gm_wm_ratio(scan: Evidence) -> float:
-    gm, wm, _ = scan.levels
-    return ratio(gm, wm)
+    return ratio(scan.levels.gm, scan.levels.wm)
 
 
 def csf_gm_ratio(scan: Evidence) -> float:
-    gm, _, csf = scan.levels
-    return ratio(csf, gm)
+    return ratio(scan.levels.csf, scan.levels.gm)
 
 
 def wm_snr(scan: Evidence) -> float:
-    return ratio(scan.levels[1], _white_spread(scan))
+    return ratio(scan.levels.wm, _white_spread(scan))
 
 
 def gm_wm_cnr(scan: Evidence) -> float:
-    gm, wm, _ = scan.levels
-    return ratio(wm - gm, _white_spread(scan))
+    return ratio(scan.levels.wm - scan.levels.gm, _white_spread(scan))
 
 
 def _white_spread(scan: Evidence) -> float:
     deep = scan.corrected.data[scan.deep_white][::3]
-    return 1.4826 * median(np.abs(deep - median(deep)))
+    return robust_sd(deep - median(deep))

@@ -40,7 +40,7 @@ def missing_ml(scan: Evidence) -> float:
     The affine stretches a brain that has lost its cerebellum over the gap. So if the mask has an odd shape,
     the template's cerebrum is tried alone.
     """
-    affine, mask = scan.warp.affine, scan.coarse.with_data(scan.coarse.data[1])
+    affine, mask = scan.warp.affine, scan.coarse_mask
     if overlap(scan.aligned.mask, reference().mask) < _SAME_SHAPE:
         cerebrum, targets = _cerebrum()
         other = linear.refine(mask, targets, affine)

@@ -7,6 +7,7 @@ import cc3d
 import numpy as np
 from nibabel.affines import apply_affine
 
+from adflow.anatomy.lesions import Levels
 from adflow.anatomy.quality.record import Detailed
 from adflow.anatomy.shading import without_shading
 from adflow.imaging import template
@@ -18,6 +19,8 @@ from adflow.imaging.transforms import Warp
 VESSEL = 1.2
 """What is brighter than this many times white matter is a vessel, or fat."""
 _LEAST_AIR_ML = 20
+_BRAIN, _MASK, _TISSUES, _RAW = 0, 1, slice(2, 5), 5
+"""The channels of ``Evidence.coarse``."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,14 +36,15 @@ class Maps:
 
     @classmethod
     def of(cls, channels: Image) -> "Maps":
-        return cls(channels.data[0], channels.data[1] > 0.5, channels.data[2:5], channels.data[5])
+        data = channels.data
+        return cls(data[_BRAIN], data[_MASK] > 0.5, data[_TISSUES], data[_RAW])
 
-    def levels(self) -> list[float]:
+    def levels(self) -> Levels:
         """The intensities of GM, WM and CSF.
 
         They are read where the template expects each tissue: a segmentation would find contrast in any image.
         """
-        return [median(self.brain[prior > 0.9]) for prior in reference().tissues]
+        return Levels(*(median(self.brain[prior > 0.9]) for prior in reference().tissues))
 
     def shades(self) -> np.ndarray:
         """Intensities as 0 for CSF, 1 for GM and 2 for WM, and up to 3 for what is brighter."""
@@ -75,6 +79,19 @@ class Evidence:
         brain, mask, tissues, raw = (coarsen(image, 2) for image in parts)
         return brain.with_data(np.stack([brain.data, mask.data, *tissues.data, raw.data]))
 
+    @property
+    def coarse_brain(self) -> Image:
+        return self.coarse.with_data(self.coarse.data[_BRAIN])
+
+    @property
+    def coarse_mask(self) -> Image:
+        """The share of each voxel that lies in the mask."""
+        return self.coarse.with_data(self.coarse.data[_MASK])
+
+    @property
+    def coarse_raw(self) -> Image:
+        return self.coarse.with_data(self.coarse.data[_RAW])
+
     @cached_property
     def even_head(self) -> Image:
         """The head without the coil's shading."""
@@ -100,7 +117,7 @@ class Evidence:
         at = np.stack(np.unravel_index(np.flatnonzero(self.deep_white)[::3], values.shape), 1)
         steps = np.diag(np.maximum(np.rint(2 / self.corrected.grid.spacing), 1).astype(int))
         others = [values[tuple(np.minimum(at + step, np.array(values.shape) - 1).T)] for step in steps]
-        return 1.4826 * median(np.abs(values[tuple(at.T)] - others)) / 2**0.5
+        return robust_sd(values[tuple(at.T)] - others) / 2**0.5
 
     @cached_property
     def aligned(self) -> Maps:
@@ -120,7 +137,7 @@ class Evidence:
         return self.warp.jacobian().data
 
     @cached_property
-    def levels(self) -> list[float]:
+    def levels(self) -> Levels:
         """The intensities of GM, WM and CSF in the corrected brain."""
         return self.warped.levels()
 
@@ -141,7 +158,7 @@ class Evidence:
         Air below the middle of the brain is left out: the eyes and the throat move in every scan.
         """
         head = self.coarse_head
-        brain = regrid(self.coarse.with_data(self.coarse.data[1]), head.grid).data > 0.5
+        brain = regrid(self.coarse_mask, head.grid).data > 0.5
         solid = head.with_data((blur(head, 2).data > 0.3 * self.raw_white) | brain)
         air = (blur(solid, 4).data < 0.03) & (blur(solid, 10).data > 0.01)
         to_height = np.linalg.solve(self.warp.affine, head.affine)[2]
@@ -205,6 +222,11 @@ def place(point: np.ndarray) -> str:
 
 def median(values: np.ndarray) -> float:
     return float(np.median(values)) if values.size else np.nan
+
+
+def robust_sd(deviations: np.ndarray) -> float:
+    """The standard deviation of normal values, from their median absolute deviation."""
+    return 1.4826 * median(np.abs(deviations))
 
 
 def ratio(part: float, whole: float) -> float:

@@ -50,7 +50,7 @@ def face_ml(scan: Evidence) -> float:
 def _spill(scan: Evidence) -> np.ndarray:
     """The template coordinates of the voxels that lie well outside its brain, but for the spinal cord."""
     to_template = np.linalg.solve(scan.warp.affine, scan.coarse.affine)
-    points = apply_affine(to_template, np.argwhere(scan.coarse.data[1] > 0.5))
+    points = apply_affine(to_template, np.argwhere(scan.coarse_mask.data > 0.5))
     distance = sample_at(template.distance_from_brain(), as_tensor(points.T), padding="border").numpy()
     x, y, z = (outside := points[distance > _SPILL_MM]).T
     return outside[(np.abs(x) > 20) | (y > -15) | (z > -55)]
@@ -76,7 +76,7 @@ def mtl_correlation(scan: Evidence) -> float:
 def _likeness(scan: Evidence, region: np.ndarray) -> float:
     """Without cavities, and vessels that contrast agent has brightened: neither is a fault of the fit."""
     is_cavity = (scan.fluid > 0.75) & (reference().tissues[2] < 0.5) & scan.warped.mask
-    inside = region & ~is_cavity & (scan.warped.brain < VESSEL * max(scan.levels[:2]))
+    inside = region & ~is_cavity & (scan.warped.brain < VESSEL * max(scan.levels.gm, scan.levels.wm))
     return correlation(scan.warped.brain[inside], reference().brain[inside])
 
 

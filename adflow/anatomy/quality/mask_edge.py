@@ -31,7 +31,7 @@ def mask_cut_cm2(scan: Evidence) -> float:
     inside = Maps.of(scan.coarse.with_data(_at(scan.coarse, points + _OFFSETS_MM[0] * outwards)))
     across = np.stack([_at(scan.head, points + offset * outwards) for offset in _OFFSETS_MM])
     across *= inside.brain / inside.raw.clip(min=1e-6)  # the bias correction, carried across the edge
-    is_tissue = (across.min(0) > _DARKEST * scan.levels[0]) & (across.max(0) < VESSEL * scan.levels[1])
+    is_tissue = (across.min(0) > _DARKEST * scan.levels.gm) & (across.max(0) < VESSEL * scan.levels.wm)
     is_cut = is_tissue & (_at(_depth(), in_template) > _DEPTH_MM) & ~is_spinal_cord
     if not is_cut.any():
         return 0

@@ -1,7 +1,7 @@
 """The record that declares a quality check."""
 
 from dataclasses import dataclass
-from math import inf
+from math import inf, isnan
 from typing import Literal
 
 Limits = tuple[float, float]
@@ -50,7 +50,7 @@ class Check:
     """The side on which a scan that lies far from the rest of its group is pointed out."""
 
     def verdict(self, value: float | None) -> str:
-        if value is None or value != value:
+        if value is None or isnan(value):
             return "pass" if self.optional or not self.fails else "fail"
         if not self.fail_outside[0] <= value <= self.fail_outside[1]:
             return "fail"
