@@ -1,7 +1,9 @@
 """A person's scans in time, and the rows of their change table. It imports little, to keep reruns fast."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from statistics import fmean
 from typing import Any
 
 from adflow.bids.names import SCAN_COLUMNS, Scan
@@ -71,17 +73,21 @@ def stored_times(rows: Sequence[Row]) -> Times:
 
 
 def with_times(rows: Iterable[Row], times: Times) -> list[Row]:
-    """Rows of volumes, earliest scan first, with the years and the change since the first scan."""
+    """Rows of volumes, earliest scan first, with the years and the change from the first session's mean."""
     places = {scan.name: place for place, scan in enumerate(times.order)}
     rows = sorted(rows, key=lambda row: (places.get(row["scan"], len(places)), row["scan"]))
-    first = {row["region"]: row["volume_ml"] for row in rows if places.get(row["scan"]) == 0}
+    first_runs = {scan.name for scan in times.order if scan.session_id == times.order[0].session_id}
+    first: dict[str, list[float]] = defaultdict(list)
+    for row in rows:
+        if row["scan"] in first_runs and row["volume_ml"]:
+            first[row["region"]].append(row["volume_ml"])
 
     def timed(row: Row) -> Row:
         before, now = first.get(row["region"]), row["volume_ml"]
         is_known = before and now and row["scan"] in places
         return row | {
             "years": times.years.get(Scan(row["scan"])),
-            "change_percent": round(100 * (now / before - 1), 3) + 0.0 if is_known else None,
+            "change_percent": round(100 * (now / fmean(before) - 1), 3) + 0.0 if is_known else None,
             "timed_by": times.timed_by,
             "times_from": times.source,
         }
