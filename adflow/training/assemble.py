@@ -30,7 +30,7 @@ from adflow.training.baselines import (
     stack_features,
 )
 from adflow.training.by_age import FEWEST, HeldOut, age_errors, cross_fitted, fit_adjustment
-from adflow.training.cache import Example
+from adflow.training.cache import Example, Examples
 from adflow.training.calibration import fit_decision
 from adflow.training.cohort import Member
 from adflow.training.experiment import Experiment
@@ -41,17 +41,38 @@ from adflow.training.splits import Trial
 log = logging.getLogger(__name__)
 
 
-def assemble_model(experiment: Experiment, trial: Trial, examples: Sequence[Example], device: str) -> None:
+def assemble_model(experiment: Experiment, trial: Trial, examples: Examples, device: str) -> None:
     """Write the rest of the model folder, ``model.json`` last. The test set plays no part."""
     folder = experiment.model_folder(trial)
-    others = _outside_test_groups(experiment, trial, examples[len(experiment.cohort.members) :])
-    examples = [e for e in examples[: len(experiment.cohort.members)] if e.member.person not in trial.test]
-    members = [example.member for example in examples]
-    people = first_scans(members)
+    untested = [example for example in examples.members if example.member.person not in trial.test]
+    members = [example.member for example in untested]
     features = Features.for_training(members)
     _write_history(experiment, trial)
-    networks = network_scores(experiment, trial, members)
-    held_out = networks | _fit_baselines(experiment, trial, examples, features)
+    held_out = network_scores(experiment, trial, members)
+    held_out |= _fit_baselines(experiment, trial, untested, features)
+    info = _model_info(experiment, trial, members, features, held_out)
+    if experiment.recipe.age.adjust:
+        others = _outside_test_groups(experiment, trial, examples.other_ages)
+        held = aged_people(experiment, trial, load_networks(folder, info, device, experiment.code), others)
+        info = _adjusted_for_age(experiment, info, held, {example.member.person for example in others})
+    write_text(folder / layout.CARD, model_card(info))
+    write_json(folder / layout.DESCRIPTION, info.model_dump(mode="json"))
+    if flaw := info.warning(None):
+        log.warning("Trial %d: %s", trial.number, flaw)
+    score = info.performance[0]
+    measure, value = ("AUC", score.auc) if isinstance(score, Score) else ("Mean error", score.mae)
+    log.info("Trial %d is complete. %s on %s: %.3f.", trial.number, measure, score.data, value)
+
+
+def _model_info(
+    experiment: Experiment,
+    trial: Trial,
+    members: Sequence[Member],
+    features: Features,
+    held_out: Mapping[str, np.ndarray],
+) -> ModelInfo:
+    """The model before any adjustment for age. ``held_out`` has each method's scores for the members."""
+    folder, people = experiment.model_folder(trial), first_scans(members)
     targets = experiment.cohort.targets(members)
     once = np.isin([member.scan.name for member in members], [person.scan.name for person in people])
     decisions: dict[str, Decision] = {}
@@ -64,7 +85,7 @@ def assemble_model(experiment: Experiment, trial: Trial, examples: Sequence[Exam
     before = experiment.start.info if experiment.start else None
     ages = [m.age for m in members if m.age is not None] + list((before and before.age_range) or ())
     counts = {name: sum(person.label == name for person in people) for name in experiment.cohort.classes}
-    info = ModelInfo(
+    return ModelInfo(
         format_version=layout.FORMAT_VERSION,
         adflow_version=__version__,
         name=experiment.name,
@@ -91,16 +112,6 @@ def assemble_model(experiment: Experiment, trial: Trial, examples: Sequence[Exam
         validated_on=tuple(sorted(_keys(experiment, trial.validated - trial.trained))),
         excluded=tuple(sorted(experiment.cohort.excluded)),
     )
-    if experiment.recipe.age.adjust:
-        held = aged_people(experiment, trial, load_networks(folder, info, device, experiment.code), others)
-        info = _adjusted_for_age(experiment, info, held, {example.member.person for example in others})
-    write_text(folder / layout.CARD, model_card(info))
-    write_json(folder / layout.DESCRIPTION, info.model_dump(mode="json"))
-    if flaw := info.warning(None):
-        log.warning("Trial %d: %s", trial.number, flaw)
-    score = info.performance[0]
-    measure, value = ("AUC", score.auc) if isinstance(score, Score) else ("Mean error", score.mae)
-    log.info("Trial %d is complete. %s on %s: %.3f.", trial.number, measure, score.data, value)
 
 
 def _youngest_patient(experiment: Experiment, members: Sequence[Member]) -> float | None:

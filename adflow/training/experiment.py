@@ -21,8 +21,8 @@ from adflow.training.cohort import Cohort
 from adflow.training.splits import Trial
 
 _IMAGES = "version of the images"
-_TOGETHER = "size of batch normalisation"
-_MARKER, _SPLITS = "study.json", "splits.tsv"
+_BATCH_NORM_SIZE = "size of batch normalisation"
+_IDENTITY, _SPLITS = "study.json", "splits.tsv"
 _FREE_SETTINGS = {
     "description": True,
     "definitions": True,
@@ -84,19 +84,19 @@ class Experiment:
 
     def check_folder(self) -> None:
         """Refuse a folder that holds anything but this same experiment."""
-        # Looked at before the marker, which another job writes before any weights.
+        # Looked at before the identity file, which another job writes before any weights.
         occupied = _is_occupied(self.folder)
-        if self._marker.exists() and _has_work(self.folder):
+        if self._identity_file.exists() and _has_work(self.folder):
             self.check_same_experiment()
         elif occupied:
             raise ModelError(f"'{self.folder.name}' already exists and is not empty. Choose a new folder.")
 
     def check_same_experiment(self) -> None:
         """Refuse to go on if the folder was begun with other settings or data."""
-        known = read_json(self._marker)
+        known = read_json(self._identity_file)
         known["recipe"] = _with_defaults(known["recipe"])
-        size = known.get(_TOGETHER, self._normalised_together)
-        if size != self._normalised_together and known["recipe"] == _fixed_settings(self.recipe):
+        size = known.get(_BATCH_NORM_SIZE, self._batch_norm_size)
+        if size != self._batch_norm_size and known["recipe"] == _fixed_settings(self.recipe):
             raise ModelError(
                 f"'{self.folder.name}' was begun with training.micro_batch={size}. Its networks normalise "
                 "over those samples, so that cannot change. Set it again, or choose a new folder."
@@ -116,11 +116,11 @@ class Experiment:
     def begin(self) -> None:
         """Mark the folders as this experiment's, and save the splits."""
         self.check_folder()
-        was_another = self._marker.exists() and read_json(self._marker) != self._identity()
+        was_another = self._identity_file.exists() and read_json(self._identity_file) != self._identity()
         if was_another and not _has_work(self.folder):
             for record in self.private.glob("trial-*/*.json"):  # or its inner folds would count
                 record.unlink(missing_ok=True)
-        write_json(self._marker, self._identity())
+        write_json(self._identity_file, self._identity())
         write_tsv(self.private / _SPLITS, self._split_rows())
         rows = [
             {"name": name, "reason": why} for why, names in self.cohort.left_out.items() for name in names
@@ -136,8 +136,8 @@ class Experiment:
             remove_partials(folder, lambda _: True)
 
     @property
-    def _marker(self) -> Path:
-        return self.private / _MARKER
+    def _identity_file(self) -> Path:
+        return self.private / _IDENTITY
 
     @property
     def _files(self) -> list[Path]:
@@ -148,7 +148,7 @@ class Experiment:
         return digest([_checksum(file) for file in self._files])
 
     @cached_property
-    def _normalised_together(self) -> int | None:
+    def _batch_norm_size(self) -> int | None:
         """The samples that batch normalisation sees at once, if a network has it."""
         recipe, classes = self.recipe, len(self.cohort.classes)
         networks = (
@@ -165,7 +165,7 @@ class Experiment:
             "recipe": _fixed_settings(self.recipe),
             "cohort": digest([*members, *groups]),
             _IMAGES: self._images,
-            _TOGETHER: self._normalised_together,
+            _BATCH_NORM_SIZE: self._batch_norm_size,
             "engine": self.source.engine,
             "starting model": self.start and fingerprint(self.start.folder),
         }

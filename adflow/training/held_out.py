@@ -26,7 +26,8 @@ def network_scores(experiment: Experiment, trial: Trial, members: Sequence[Membe
     """
     found: dict[str, dict[str, list[list[float]]]] = defaultdict(lambda: defaultdict(list))
     for architecture, fold in experiment.networks():
-        if experiment.is_inner(fold) == bool(trial.inner):
+        calibrates = experiment.is_inner(fold) or not trial.inner
+        if calibrates:
             for scan, score in read_json(experiment.record(trial, architecture, fold))["validation"].items():
                 found[architecture][scan].append(score)
     absent = [[np.nan] * (len(experiment.cohort.classes) or 1)]

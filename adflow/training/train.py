@@ -88,15 +88,7 @@ def plan_experiment(
     source.check_outside(folder, "the splits beside a model")
     if network_code:
         recipe = _with_own_network(recipe, network_code, weights)
-    if start_from:
-        # A trained model keeps its kind of maps, its sharpness and the weights that it began from.
-        begun = read_model(resolve_model(start_from)).recipe
-        kept = {"input.modulated": begun.input.modulated, "input.sharpness": begun.input.sharpness}
-        kept |= {f"network.{name}": getattr(begun.network, name) for name in ("pretrained", "weights_sha256")}
-        recipe = change_recipe(recipe, kept)
-    elif recipe.network.pretrained:
-        digest = file_digest(weights) if weights else IMAGENET_SHA256
-        recipe = change_recipe(recipe, {"network.weights_sha256": digest})
+    recipe = _with_starting_weights(recipe, start_from, weights)
     if recipe.cohort.conversion and not fixed_classes:
         recipe, fixed_classes = change_recipe(recipe, {"cohort.classes": tuple(map(str, Outcome))}), True
     cohort = build_cohort(source, labels, recipe, fixed_classes=fixed_classes)
@@ -138,7 +130,7 @@ def train_experiment(experiment: Experiment, part: Part) -> list[Path]:
         experiment.begin()
     for trial in todo:
         for architecture, fold in part.untrained_networks(experiment, trial):
-            _train_network(experiment, part, examples, trial, architecture, fold)
+            _train_network(experiment, part, examples.members, trial, architecture, fold)
         if all(experiment.is_trained(trial, *network) for network in experiment.networks()):
             try:
                 assemble_model(experiment, trial, examples, part.device)
@@ -173,6 +165,19 @@ def _with_own_network(recipe: Recipe, code: Path, weights: Path | None) -> Recip
     }
     changes = {f"network.{name}": value for name, value in own.items()}
     return change_recipe(recipe, changes | {"description": f"The network that {code.name} defines."})
+
+
+def _with_starting_weights(recipe: Recipe, start_from: str | None, weights: Path | None) -> Recipe:
+    if start_from:
+        # A trained model keeps its kind of maps, its sharpness and the weights that it began from.
+        begun = read_model(resolve_model(start_from)).recipe
+        kept = {"input.modulated": begun.input.modulated, "input.sharpness": begun.input.sharpness}
+        kept |= {f"network.{name}": getattr(begun.network, name) for name in ("pretrained", "weights_sha256")}
+        return change_recipe(recipe, kept)
+    if recipe.network.pretrained:
+        digest = file_digest(weights) if weights else IMAGENET_SHA256
+        return change_recipe(recipe, {"network.weights_sha256": digest})
+    return recipe
 
 
 def _covariates(recipe: Recipe, cohort: Cohort) -> Sequence[str]:
