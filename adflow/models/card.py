@@ -84,10 +84,11 @@ def _performance(info: ModelInfo) -> Iterator[str]:
     yield "|---|---|---|---|---|---|" if info.target else "|---|---|---|---|"
     for score in info.performance:
         values = score.model_dump()
-        cells = (
-            f"{values[name]:.3f} | {values[f'{name}_low']:.3f} to {values[f'{name}_high']:.3f}"
-            for name in (("mae", "r2") if info.target else ("auc",))
-        )
+        cells = []
+        for name in ("mae", "r2") if info.target else ("auc",):
+            value, low, high = (values[name + suffix] for suffix in ("", "_low", "_high"))
+            cells.append("n/a" if value is None else f"{value:.3f}")
+            cells.append("n/a" if low is None else f"{low:.3f} to {high:.3f}")
         yield f"| {score.method} | {score.people} | {' | '.join(cells)} |"
 
 

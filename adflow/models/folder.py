@@ -45,14 +45,14 @@ WholeYears = Annotated[float, AfterValidator(lambda age: float(publishable_age(a
 
 
 class Score(Section):
-    """An AUC, with its 95% interval, measured when the model was trained."""
+    """An AUC, with its 95% interval, measured when the model was trained. None is unknown."""
 
     method: str
     data: str
     people: int
-    auc: float
-    auc_low: float
-    auc_high: float
+    auc: float | None
+    auc_low: float | None
+    auc_high: float | None
 
 
 class ErrorScore(Section):
@@ -62,11 +62,11 @@ class ErrorScore(Section):
     data: str
     people: int
     mae: float
-    mae_low: float
-    mae_high: float
-    r2: float
-    r2_low: float
-    r2_high: float
+    mae_low: float | None
+    mae_high: float | None
+    r2: float | None
+    r2_low: float | None
+    r2_high: float | None
 
 
 class ModelInfo(Section):

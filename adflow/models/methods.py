@@ -114,7 +114,8 @@ def _score(score: Score | ErrorScore) -> str:
         if isinstance(score, Score)
         else ("mean absolute error", score.mae, score.mae_low, score.mae_high)
     )
-    return f"On {score.data}, the {measure} was {value:.2f} (95% CI {low:.2f} to {high:.2f})."
+    interval = "too few people for an interval" if low is None else f"95% CI {low:.2f} to {high:.2f}"
+    return f"On {score.data}, the {measure} was {value:.2f} ({interval})."
 
 
 def _people(info: ModelInfo) -> Iterator[str]:

@@ -145,16 +145,16 @@ def _score(
     experiment: Experiment, method: str, probabilities: np.ndarray, targets: np.ndarray
 ) -> Score | ErrorScore:
     """From a scan a person."""
-    if not experiment.cohort.classes:
-        measures = interval_columns(errors(probabilities[:, 0], targets, np.arange(len(targets))))
-        known = {name: np.nan_to_num(v) for name, v in measures.items() if name in ErrorScore.model_fields}
-        return ErrorScore(method=method, data=_data_name(experiment), people=len(targets), **known)
-    found = class_auc(probabilities, targets, np.arange(len(targets)))
-    area, low, high = np.nan_to_num(
-        (found.cross_validated() if experiment.recipe.split.folds > 1 else found).interval
-    )
-    data = _data_name(experiment)
-    return Score(method=method, data=data, people=len(targets), auc=area, auc_low=low, auc_high=high or 1)
+    persons = np.arange(len(targets))
+    if experiment.cohort.classes:
+        area = class_auc(probabilities, targets, persons)
+        intervals = {"auc": (area.cross_validated() if experiment.recipe.split.folds > 1 else area).interval}
+    else:
+        intervals = errors(probabilities[:, 0], targets, persons)
+        del intervals["rmse"]
+    cells = {name: None if np.isnan(value) else value for name, value in interval_columns(intervals).items()}
+    kind = Score if experiment.cohort.classes else ErrorScore
+    return kind(method=method, data=_data_name(experiment), people=len(targets), **cells)
 
 
 def _adjusted_for_age(
@@ -185,9 +185,13 @@ def _adjusted_for_age(
 
 
 def _shareable_recipe(experiment: Experiment) -> Recipe:
-    """The recipe without conditions that name people: the folder is shared, and used on other datasets."""
+    """The recipe without conditions that name people: the folder is shared, and used on other datasets.
+
+    Emphasis that no scan got is left out too, so that the methods do not claim it.
+    """
     recipe, private = experiment.recipe, experiment.cohort.private_rules
-    rules = {"cohort.select": recipe.cohort.select, "training.emphasize": recipe.training.emphasize}
+    emphasis = filter(experiment.cohort.anyone_meets, recipe.training.emphasize)
+    rules = {"cohort.select": recipe.cohort.select, "training.emphasize": tuple(emphasis)}
     return change_recipe(
         recipe, {key: [r for r in texts if r not in private] for key, texts in rules.items()}
     )
@@ -221,8 +225,9 @@ def _fit_baselines(
         )
         for name, values in stack_features(rows).items()
     }
-    for name in (name for name, fit in fits.items() if not fit):
-        log.info("There is no %s: it needs %s.", name, NEEDS[name])
+    for name, fit in fits.items():
+        if not fit and trial.number == 1:
+            log.info("There is no %s: it needs %s.", name, NEEDS[name])
     with atomic(experiment.model_folder(trial) / layout.BASELINES) as partial:
         partial.write_bytes(save({name: fit[0] for name, fit in fits.items() if fit}))
     return {name: fit[1] for name, fit in fits.items() if fit}

@@ -65,6 +65,10 @@ class Cohort:
     def everyone(self) -> list[Member]:
         return [*self.members, *self.other_ages]
 
+    def anyone_meets(self, condition: str) -> bool:
+        parsed = Condition.parse(condition)
+        return any(parsed.is_met(member.cells) for member in self.members)
+
     def targets(self, members: Sequence[Member]) -> np.ndarray:
         """The classes' indices as integers, or the numbers as floats."""
         if not self.classes:
@@ -163,7 +167,11 @@ def _admitted(
     selected = study.select(
         conditions, lambda row: source.why_unusable(row, recipe.input) or why_unlabelled(row)
     )
-    return selected.having(recipe.input.covariates).adults().noting("row without a scan", table.without_scans)
+    unused = table.without_scans
+    if recipe.cohort.conversion:  # The other visits of a person with a scan give their class.
+        scanned = {row.scan.participant_id for row in study.rows}
+        unused = [name for name in unused if name.partition("_")[0] not in scanned]
+    return selected.having(recipe.input.covariates).adults().noting("row without a scan", unused)
 
 
 def _labelled(

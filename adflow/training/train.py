@@ -96,6 +96,9 @@ def plan_experiment(
         raise DatasetError(f"Nobody in the cohort has the class {absent[0]}.")
     if len({bids_label(label) for label in cohort.classes}) < len(cohort.classes):
         raise ModelError("Class names must differ in their letters or digits. Rename them with --merge.")
+    for rule in recipe.training.emphasize:
+        if not cohort.anyone_meets(rule):
+            log.warning("training.emphasize: no scan meets '%s', so that rule is left out.", rule)
     if cohort.other_ages:
         log.info(
             "%d healthy people of other ages help to fit the adjustment for age.", len(cohort.other_ages)

@@ -13,7 +13,7 @@ from adflow.data.regions import CORTEX, REGIONS, on_side
 from adflow.files import write_json, write_text
 from adflow.models.folder import read_model
 from adflow.models.predict import predict_dataset
-from tests.training.synthetic import add_scan, run, train
+from tests.training.synthetic import add_scan, make_dataset, run, train
 
 QUICK = ("--set", "training.epochs=1")
 
@@ -155,3 +155,24 @@ def test_thickness_reaches_the_volume_baseline_and_drops_nobody(clinic, tmp_path
     (score,) = (score for score in info.performance if score.method == "baseline-volumes")
     assert score.people == 32 and score.auc > 0.95
     assert info.thickness["cortex_thickness"] == pytest.approx(2.35, abs=0.03)
+
+
+def test_emphasis_that_no_scan_gets_is_reported_and_not_claimed(clinic, tmp_path, capsys):
+    model = train(clinic, tmp_path / "model", *QUICK, 'training.emphasize=["cdr >= 1", "site == A"]')
+    printed = "".join(capsys.readouterr())
+    assert "no scan meets 'cdr >= 1'" in printed and "site == A" not in printed
+    assert "Scans with site = A were shown twice" in (model / "README.md").read_text()
+
+
+def test_an_interval_that_is_unknown_is_not_given_as_numbers(tmp_path):
+    """One person of each class validates."""
+    split = ("split.test=0", "split.folds=1", "split.validation=0.1")
+    model = train(make_dataset(tmp_path / "clinic", 12), tmp_path / "model", *QUICK, *split)
+    score, card = read_model(model).performance[0], (model / "README.md").read_text()
+    assert (score.people, score.auc_low, score.auc_high) == (2, None, None)
+    assert f"| model | 2 | {score.auc:.3f} | n/a |" in card and "95% CI" not in card
+
+
+def test_a_missing_baseline_is_reported_once(clinic, tmp_path, capsys):
+    train(clinic, tmp_path / "model", *QUICK, "split.trials=2")
+    assert "".join(capsys.readouterr()).count("There is no baseline-volumes") == 1

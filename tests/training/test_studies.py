@@ -146,6 +146,7 @@ def test_conversion_is_read_from_visits_without_a_scan(tmp_path):
             rows.append(
                 {"participant_id": f"sub-{index:02}", "session_id": f"ses-M{month:03}", "diagnosis": label}
             )
+    rows.append({"participant_id": "sub-unscanned", "session_id": "ses-M000", "diagnosis": "EMCI"})
     write_tsv(tmp_path / "visits.tsv", rows)
     labels = ("--labels", tmp_path / "visits.tsv")
     model = train(
@@ -164,6 +165,8 @@ def test_conversion_is_read_from_visits_without_a_scan(tmp_path):
         "stable",
     ] * 6
     assert read_model(model).classes == ("stable", "converted")
+    unused = read_tsv(tmp_path / "model.training/left_out.tsv")
+    assert [row["name"] for row in unused if row["reason"] == "row without a scan"] == ["sub-unscanned"]
     left_out = evaluated(root, model, *labels).table("left_out").set_index("names")["reason"]
     assert [left_out[f"sub-{n}_ses-M000"].split()[0] for n in (12, 13, 14)] == ["followed", "reached", "not"]
 
