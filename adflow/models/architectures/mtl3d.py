@@ -11,6 +11,7 @@ from adflow.errors import ModelError
 from adflow.imaging.resample import regrid
 from adflow.imaging.sampling import smooth
 from adflow.imaging.template import MEDIAL_TEMPORAL, load_atlas, region_indices
+from adflow.models.layers import Conv3d
 from adflow.models.network import Dimensions, Network
 
 _WIDTH = 8
@@ -73,7 +74,7 @@ class Architecture(Network):
 
 
 def _layer(before: int, after: int, stride: int) -> list[nn.Module]:
-    convolution = nn.Conv3d(before, after, 3, stride, 1, bias=False)
+    convolution = Conv3d(before, after, 3, stride, 1, bias=False)
     convolution.weight.data /= _SPEED
     return [convolution, nn.BatchNorm3d(after), nn.ReLU()]
 
