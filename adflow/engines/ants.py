@@ -18,6 +18,7 @@ from adflow.anatomy.pose import Pose
 from adflow.captions import Caption
 from adflow.errors import ScanError
 from adflow.imaging import template
+from adflow.imaging.devices import release_memory
 from adflow.imaging.grid import Grid
 from adflow.imaging.image import Image, load_image, save_image
 from adflow.imaging.itk import LPS
@@ -158,6 +159,7 @@ def _run(program: str, options: str, folder: Path, threads: int) -> None:
     ITK fixes its thread count once a process, and ANTs' parser splits paths at commas and brackets.
     So the count goes in the child's environment, and ``options`` name files without their folder.
     """
+    release_memory()
     result = subprocess.run(
         [sys.executable, "-P", "-c", _LAUNCHER, program, "-d", "3", *options.split(), "-v", "1"],
         cwd=folder,

@@ -1,5 +1,6 @@
-"""Choosing where to compute, and with how many digits."""
+"""Choosing where to compute, and with how many digits; leaving memory to other programs."""
 
+import ctypes
 import sys
 from contextlib import AbstractContextManager
 from functools import cache
@@ -41,3 +42,9 @@ def cpu_has_bfloat16() -> bool:
 def full_precision() -> AbstractContextManager[None]:
     """On a GPU, convolve repeatably and in full float32: cuDNN's default keeps three digits."""
     return torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
+
+
+def release_memory() -> None:
+    """Give freed memory back before another program runs. The command tells glibc to keep it for reuse."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(ctypes.c_size_t(0))

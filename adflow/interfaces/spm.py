@@ -12,6 +12,7 @@ from adflow.captions import Caption
 from adflow.engines.spm import read_results, write_head
 from adflow.engines.spm_program import run_script
 from adflow.errors import ScanError
+from adflow.imaging.devices import release_memory
 from adflow.imaging.image import Image
 from adflow.imaging.transforms import Warp
 
@@ -48,6 +49,7 @@ class _Batch(NewSegment):
         fit = Path(runtime.cwd, "fit.mat")
         fit.unlink(missing_ok=True)
         batch = self._make_matlab_command(self._parse_inputs(), postscript=_EXPORT_FIT)
+        release_memory()
         runtime.stdout = run_script(self.inputs.matlab_cmd, batch, fit.parent)
         if not fit.exists():
             raise ScanError("SPM ended without an error, but did not finish its segmentation")

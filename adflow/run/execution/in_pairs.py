@@ -1,4 +1,4 @@
-"""The default plugin: one node after another, with a second thread for nodes that can share a process."""
+"""The default plugin: each node starts once its inputs are ready. Some run two at a time, in one process."""
 
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import chdir

@@ -80,7 +80,8 @@ def first_worker(settings: Settings) -> Worker:
     worker = Worker()
     sure = settings.overwrite or not (settings.out_dir / "dataset_description.json").exists()
     if sure and settings.nprocs > 1 and not settings.dry_run:
-        worker.start(execute.warm_up_for_images)
+        # With a plugin, the images are made in other processes, and this one may be on a login node.
+        worker.start(execute.warm_up if settings.plugin_file else execute.warm_up_for_images)
     return worker
 
 
