@@ -154,7 +154,9 @@ def _score(
         del intervals["rmse"]
     cells = {name: None if np.isnan(value) else value for name, value in interval_columns(intervals).items()}
     kind = Score if experiment.cohort.classes else ErrorScore
-    return kind(method=method, data=_data_name(experiment), people=len(targets), **cells)
+    return kind.model_validate(
+        {"method": method, "data": _data_name(experiment), "people": len(targets)} | cells
+    )
 
 
 def _adjusted_for_age(

@@ -83,7 +83,7 @@ def with_times(rows: Iterable[Row], times: Times) -> list[Row]:
             first[row["region"]].append(row["volume_ml"])
 
     def timed(row: Row) -> Row:
-        before, now = first.get(row["region"]), row["volume_ml"]
+        before, now = first[row["region"]], row["volume_ml"]
         is_known = before and now and row["scan"] in places
         return row | {
             "years": times.years.get(Scan(row["scan"])),
