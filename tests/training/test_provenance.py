@@ -157,10 +157,9 @@ def test_thickness_reaches_the_volume_baseline_and_drops_nobody(clinic, tmp_path
     assert info.thickness["cortex_thickness"] == pytest.approx(2.35, abs=0.03)
 
 
-def test_emphasis_that_no_scan_gets_is_reported_and_not_claimed(clinic, tmp_path, capsys):
+def test_emphasis_that_no_scan_gets_is_reported_and_not_claimed(clinic, tmp_path, caplog):
     model = train(clinic, tmp_path / "model", *QUICK, 'training.emphasize=["cdr >= 1", "site == A"]')
-    printed = "".join(capsys.readouterr())
-    assert "no scan meets 'cdr >= 1'" in printed and "site == A" not in printed
+    assert "no scan meets 'cdr >= 1'" in caplog.text and "site == A" not in caplog.text
     assert "Scans with site = A were shown twice" in (model / "README.md").read_text()
 
 
@@ -173,6 +172,6 @@ def test_an_interval_that_is_unknown_is_not_given_as_numbers(tmp_path):
     assert f"| model | 2 | {score.auc:.3f} | n/a |" in card and "95% CI" not in card
 
 
-def test_a_missing_baseline_is_reported_once(clinic, tmp_path, capsys):
+def test_a_missing_baseline_is_reported_once(clinic, tmp_path, caplog):
     train(clinic, tmp_path / "model", *QUICK, "split.trials=2")
-    assert "".join(capsys.readouterr()).count("There is no baseline-volumes") == 1
+    assert caplog.text.count("There is no baseline-volumes") == 1
