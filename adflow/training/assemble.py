@@ -30,7 +30,7 @@ from adflow.training.baselines import (
     stack_features,
 )
 from adflow.training.by_age import FEWEST, HeldOut, age_errors, cross_fitted, fit_adjustment
-from adflow.training.cache import Example, Examples
+from adflow.training.cache import Example
 from adflow.training.calibration import fit_decision
 from adflow.training.cohort import Member
 from adflow.training.experiment import Experiment
@@ -41,10 +41,10 @@ from adflow.training.splits import Trial
 log = logging.getLogger(__name__)
 
 
-def assemble_model(experiment: Experiment, trial: Trial, examples: Examples, device: str) -> None:
+def assemble_model(experiment: Experiment, trial: Trial, examples: Sequence[Example], device: str) -> None:
     """Write the rest of the model folder, ``model.json`` last. The test set plays no part."""
-    folder = experiment.model_folder(trial)
-    untested = [example for example in examples.members if example.member.person not in trial.test]
+    folder, used = experiment.model_folder(trial), trial.trained | trial.validated
+    untested = [example for example in examples if example.member.person in used]
     members = [example.member for example in untested]
     features = Features.for_training(members)
     _write_history(experiment, trial)
@@ -52,7 +52,7 @@ def assemble_model(experiment: Experiment, trial: Trial, examples: Examples, dev
     held_out |= _fit_baselines(experiment, trial, untested, features)
     info = _model_info(experiment, trial, members, features, held_out)
     if experiment.recipe.age.adjust:
-        others = _outside_test_groups(experiment, trial, examples.other_ages)
+        others = _other_ages(experiment, trial, examples)
         held = aged_people(experiment, trial, load_networks(folder, info, device, experiment.code), others)
         info = _adjusted_for_age(experiment, info, held, {example.member.person for example in others})
     write_text(folder / layout.CARD, model_card(info))
@@ -122,10 +122,10 @@ def _youngest_patient(experiment: Experiment, members: Sequence[Member]) -> floa
     return min(ages, default=None) if experiment.cohort.classes else None
 
 
-def _outside_test_groups(
-    experiment: Experiment, trial: Trial, others: Sequence[Example]
-) -> Sequence[Example]:
+def _other_ages(experiment: Experiment, trial: Trial, examples: Sequence[Example]) -> list[Example]:
     """Those of the healthy people of other ages who are known not to be from a held-out site."""
+    people = {member.person for member in experiment.cohort.other_ages}
+    others = [example for example in examples if example.member.person in people]
     if not (trial.test and experiment.recipe.split.group_by):
         return others
     column = column_key(experiment.recipe.split.group_by)
@@ -163,11 +163,8 @@ def _adjusted_for_age(
     experiment: Experiment, info: ModelInfo, held_out: Mapping[str, HeldOut], others: Collection[str]
 ) -> ModelInfo:
     """The model with an adjustment for each of its networks, and with the scores that these give."""
-    control, threshold, people = (
-        experiment.recipe.cohort.control,
-        experiment.recipe.threshold,
-        held_out[MODEL],
-    )
+    control, threshold = experiment.recipe.cohort.control, experiment.recipe.threshold
+    people = held_out[MODEL]
     if np.bincount(people.targets[people.in_cohort], minlength=len(info.classes)).min() < FEWEST:
         log.warning(
             "Not adjusted for age: that needs %d validation people with an age in each class.", FEWEST
@@ -237,8 +234,5 @@ def _fit_baselines(
 
 def _data_name(experiment: Experiment) -> str:
     name = "validation people" if experiment.recipe.split.folds == 1 else "held-out folds"
-    return (
-        f"{name} (optimistic: they influenced training)"
-        if validation_steers(experiment.recipe.training)
-        else name
-    )
+    is_optimistic = validation_steers(experiment.recipe.training)
+    return f"{name} (optimistic: they influenced training)" if is_optimistic else name

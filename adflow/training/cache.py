@@ -1,9 +1,7 @@
 """Prepared inputs on disk, a byte a voxel and uncompressed, so that an epoch only reads what it needs."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from safetensors import safe_open
 from safetensors.torch import save
@@ -34,14 +32,7 @@ class Example:
             return Packed(file.get_slice("levels")[:, :, along_y], file.get_tensor("limits"))
 
 
-class Examples(NamedTuple):
-    """Of a cohort's two lists."""
-
-    members: list[Example]
-    other_ages: list[Example]
-
-
-def cache_cohort(source: Source, cohort: Cohort, spec: InputSpec, folder: Path) -> Examples:
+def cache_cohort(source: Source, cohort: Cohort, spec: InputSpec, folder: Path) -> list[Example]:
     """Prepare every scan that ``folder`` does not hold yet. Any number of jobs may share the folder."""
 
     def cache(member: Member) -> Example:
@@ -61,8 +52,7 @@ def cache_cohort(source: Source, cohort: Cohort, spec: InputSpec, folder: Path) 
         covariates = encode_covariates(spec.covariates, member.age, member.sex)
         return Example(member, cached, covariates, cohort.targets([member]).item())
 
-    def cache_all(members: Sequence[Member]) -> list[Example]:
-        examples = on_each_core(cache, members)
-        return list(tqdm(examples, "Preparing inputs", len(members), unit="scan", disable=None, leave=False))
-
-    return Examples(cache_all(cohort.members), cache_all(cohort.other_ages))
+    examples = on_each_core(cache, cohort.everyone)
+    return list(
+        tqdm(examples, "Preparing inputs", len(cohort.everyone), unit="scan", disable=None, leave=False)
+    )

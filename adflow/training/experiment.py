@@ -139,14 +139,6 @@ class Experiment:
     def _identity_file(self) -> Path:
         return self.private / _IDENTITY
 
-    @property
-    def _files(self) -> list[Path]:
-        return [file for m in self.cohort.everyone for file in self.source.files(m.scan, self.recipe.input)]
-
-    @property
-    def _images(self) -> str:
-        return digest([_checksum(file) for file in self._files])
-
     @cached_property
     def _batch_norm_size(self) -> int | None:
         """The samples that batch normalisation sees at once, if a network has it."""
@@ -161,10 +153,11 @@ class Experiment:
         members = [(m.scan.name, m.person, m.label, m.age, m.sex) for m in self.cohort.everyone]
         group = self.recipe.split.group_by
         groups = [m.cells[column_key(group)] for m in self.cohort.members] if group else []
+        files = [file for m in self.cohort.everyone for file in self.source.files(m.scan, self.recipe.input)]
         return {
             "recipe": _fixed_settings(self.recipe),
             "cohort": digest([*members, *groups]),
-            _IMAGES: self._images,
+            _IMAGES: digest([_checksum(file) for file in files]),
             _BATCH_NORM_SIZE: self._batch_norm_size,
             "engine": self.source.engine,
             "starting model": self.start and fingerprint(self.start.folder),

@@ -133,7 +133,7 @@ def train_experiment(experiment: Experiment, part: Part) -> list[Path]:
         experiment.begin()
     for trial in todo:
         for architecture, fold in part.untrained_networks(experiment, trial):
-            _train_network(experiment, part, examples.members, trial, architecture, fold)
+            _train_network(experiment, part, examples, trial, architecture, fold)
         if all(experiment.is_trained(trial, *network) for network in experiment.networks()):
             try:
                 assemble_model(experiment, trial, examples, part.device)

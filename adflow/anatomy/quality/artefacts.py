@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import fft
 
-from adflow.anatomy.quality.evidence import VESSEL, Evidence, correlation, ratio
+from adflow.anatomy.quality.evidence import VESSEL, Evidence, Maps, correlation, ratio
 from adflow.data.regions import is_too_coarse_for_thickness
 from adflow.imaging.resample import blur
 from adflow.imaging.sharpness import sharpness
@@ -41,7 +41,7 @@ def edge_coherence(scan: Evidence) -> float:
     finer detail cancels the overshoot. In a head that moved between the two parts of k-space, it does not.
     """
     _, wm, csf = scan.levels
-    brain, mask = scan.coarse_brain.data, scan.coarse_mask.data
+    brain, mask = Maps.of(scan.coarse).brain, scan.coarse_mask.data
     vessels = brain > 1.3 * wm
     values = np.where(vessels, 0.3, (brain - csf * mask) / max(wm - csf, 1e-6))
     near_mask, near_vessels = blur(scan.coarse.with_data(np.stack([mask, vessels])), 3).data

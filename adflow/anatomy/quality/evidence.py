@@ -80,10 +80,6 @@ class Evidence:
         return brain.with_data(np.stack([brain.data, mask.data, *tissues.data, raw.data]))
 
     @property
-    def coarse_brain(self) -> Image:
-        return self.coarse.with_data(self.coarse.data[_BRAIN])
-
-    @property
     def coarse_mask(self) -> Image:
         """The share of each voxel that lies in the mask."""
         return self.coarse.with_data(self.coarse.data[_MASK])

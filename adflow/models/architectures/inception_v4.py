@@ -153,9 +153,8 @@ def _inception_b() -> nn.Module:
 
 def _conv(before: int, after: int, kernel: int | tuple[int, int], stride: int | None = None) -> nn.Module:
     height, width = (kernel, kernel) if isinstance(kernel, int) else kernel
-    conv = nn.Conv2d(
-        before, after, kernel, stride or 1, 0 if stride else (height // 2, width // 2), bias=False
-    )
+    padding = 0 if stride else (height // 2, width // 2)
+    conv = nn.Conv2d(before, after, kernel, stride or 1, padding, bias=False)
     return nn.Sequential(OrderedDict(conv=conv, bn=nn.BatchNorm2d(after, eps=1e-3), relu=nn.ReLU(True)))
 
 
