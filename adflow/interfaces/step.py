@@ -107,7 +107,8 @@ def node(
 
 @cache
 def _hints(function: Callable[..., Any]) -> dict[str, Any]:
-    return {name: hint for name, hint in get_type_hints(function).items() if name != "return"}
+    hints = get_type_hints(function, localns={"Warp": Warp})  # The reports name it without importing it.
+    return {name: hint for name, hint in hints.items() if name != "return"}
 
 
 @cache

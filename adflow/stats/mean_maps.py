@@ -40,22 +40,23 @@ def write_mean_maps(out_dir: Path, scans: Sequence[Scan], space: str, threads: i
     return maps
 
 
-def _read(file: Path) -> Image | None:
-    """In the order of the file, since reordering the voxels would take longer than adding them."""
+def _read(file: Path) -> tuple[Image, float] | None:
+    """The voxels as they are stored, and their scale: reordering them would take longer than adding them."""
     try:
         stored, slope, _, affine = read_stored(file)
     except DamagedImageError:
         return None
-    return Image(stored * np.float32(slope), affine)
+    return Image(stored, affine), slope
 
 
 def _mean(files: Sequence[Path], threads: int) -> tuple[Image | None, int]:
     total, count = None, 0
-    for image in filter(None, ahead(_read, files, threads)):
+    for image, slope in filter(None, ahead(_read, files, threads)):
         if total is None:
-            total = image.with_data(np.zeros_like(image.data))
+            total = image.with_data(np.zeros_like(image.data, np.float32))
         if image.grid.matches(total.grid):
-            total.data[...] += image.data
+            for sums, plane in zip(total.data.T, image.data.T, strict=True):  # A plane fits the CPU's cache.
+                sums += plane * np.float32(slope)
             count += 1
     if total is None:
         return None, 0

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from nibabel.affines import apply_affine
@@ -9,8 +10,10 @@ from scipy import ndimage
 
 from adflow.bids import names
 from adflow.files import read_json, write_json
-from adflow.imaging.transforms import Warp
 from adflow.reports.slices import Figure, Panel, Plane, Volume, coloured, dots, panels
+
+if TYPE_CHECKING:  # The group level needs no PyTorch, which takes a second to load.
+    from adflow.imaging.transforms import Warp
 
 THINNEST_MM, THICKEST_MM = 1.0, 4.0
 """The ends of the colour scale, which is the same for everyone."""
@@ -49,7 +52,7 @@ _VIEWS = (
 )
 
 
-def border_dots(borders: np.ndarray, normalization: Warp, folder: Path) -> list[Path]:
+def border_dots(borders: np.ndarray, normalization: "Warp", folder: Path) -> list[Path]:
     """Keep, of the inner and outer borders' ``(2, n, 3)`` world points, those that the report draws."""
     inner, outer = apply_affine(np.linalg.inv(normalization.affine), borders)
     content = {

@@ -6,6 +6,7 @@ They end a few mm from the brain, and have no rim at all near the eyes and nose.
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import PIL.Image
@@ -15,8 +16,10 @@ from adflow.bids import names
 from adflow.files import digest
 from adflow.imaging import template
 from adflow.imaging.image import Image
-from adflow.imaging.transforms import Warp
 from adflow.reports.slices import WHOLE_BRAIN, Plane, Volume, white_of
+
+if TYPE_CHECKING:  # The group level needs no PyTorch, which takes a second to load.
+    from adflow.imaging.transforms import Warp
 
 Slices = Mapping[Plane, np.ndarray]
 """Values from 0 for black to 1 for white."""
@@ -37,7 +40,7 @@ _LAYOUT = digest(PLANES)[:16].encode()
 """Kept in the picture's comment, so that one of other planes is not misread."""
 
 
-def rim_picture(head: Image, corrected: Image, normalization: Warp, folder: Path) -> list[Path]:
+def rim_picture(head: Image, corrected: Image, normalization: "Warp", folder: Path) -> list[Path]:
     """Write all the slices as one picture, from top to bottom."""
     raw, brain = (Volume.of(image, normalization.affine) for image in (head, corrected))
     width = max(plane.size[0] for plane in PLANES)

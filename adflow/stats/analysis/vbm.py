@@ -35,7 +35,8 @@ from adflow.stats.analysis.permutation import (
 GRID = MNI_GRID.with_spacing(2)
 LEAST_GM = 0.1
 """Voxels with a lower mean are not tested: their values are far from normally distributed."""
-_BLOCK_VALUES = 2**20
+_BLOCK_VALUES, _LEAST_BLOCK_VOXELS = 2**20, 2048
+"""Each person and block takes a read, so ever narrower blocks would make large studies slow."""
 _NULL_VOXELS = 10_000
 """The false discovery rate needs only the share of voxels that pass by chance, which a sample gives."""
 
@@ -52,7 +53,7 @@ class SmoothedMaps:
 
     def blocks(self) -> Iterator[np.ndarray]:
         """The tested voxels, some at a time, with a row for each person."""
-        count, step = len(self.tested), max(_BLOCK_VALUES // self.people, 1)
+        count, step = len(self.tested), max(_BLOCK_VALUES // self.people, _LEAST_BLOCK_VOXELS)
         for start in range(0, count, step):
             if (kept := self.tested[start : start + step]).any():
                 offsets = 4 * (start + count * np.arange(self.people))

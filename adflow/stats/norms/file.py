@@ -1,5 +1,7 @@
 """The file of a set of norms. It holds fitted coefficients, and no person's row."""
 
+import json
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -7,7 +9,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, field_serializer, m
 
 from adflow.data import DATA_DIR
 from adflow.errors import ModelError
-from adflow.files import read_json, write_json
+from adflow.files import write_json
 from adflow.models.recipe import Section, why_unreadable
 from adflow.stats.norms.measures import MEASURES, NORMED, Covariate, Measure
 
@@ -168,10 +170,16 @@ def read_norms(file: Path) -> Norms:
     try:
         if file.stat().st_size > _MOST_BYTES:
             raise ValueError("it is too large")
-        return Norms.model_validate(read_json(file))
+        return _parsed(file.read_bytes())
     except (OSError, ValueError, RecursionError) as error:
         cause = why_unreadable(error)
         raise ModelError(f"'{file.name}' is not a file that `adflow-model norms` wrote: {cause}.") from None
+
+
+@lru_cache(maxsize=4)
+def _parsed(content: bytes) -> Norms:
+    """Planning each scan asks for the norms, and parsing them took a fifth of a rerun."""
+    return Norms.model_validate(json.loads(content))
 
 
 def write_norms(file: Path, norms: Norms) -> Path:
