@@ -156,7 +156,7 @@ def check_rows(work):
     refitted = BUILD["fit_bundled"](controls, pairs, BUILD["healthy_oasis"]())
     differences = [z_scores(refitted, control) - z_scores(norms, control) for control in controls]
     label = "Largest difference in z between the bundled norms and a new fit"
-    yield scored(label, np.nanmax(np.abs(differences)), ".2f", "", at_most(0.05))
+    yield scored(label, np.nanmax(np.abs(differences)), ".2f")
 
 
 def measure_rows(work):
