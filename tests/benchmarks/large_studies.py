@@ -19,6 +19,7 @@ import numpy as np
 from adflow.bids.names import DESCRIPTION, Scan
 from adflow.bids.tsv import read_tsv, write_tsv
 from adflow.files import write_text
+from tests.benchmarks.tables import at_most, figure
 from tests.datasets import BIN, REAL_DATA, REPOSITORY
 
 EARLIER_COMMIT = "82ee59a"
@@ -150,13 +151,16 @@ def rows(work: Path, sizes=SIZES):
     work = work.resolve() / "large-studies"
     both, (small, large) = prepare(work, sizes), sizes
     for what, options in WORK.items():
-        for name, release in both.items():
-            first, second = (measure(release, work, count, options) for count in sizes)
+        seconds = {
+            name: [measure(release, work, n, options) for n in sizes] for name, release in both.items()
+        }
+        for name, (first, second) in seconds.items():
+            limits = list(map(at_most, seconds["0.3.0"]))
             yield {
                 "Work": what,
                 "Release": name,
-                f"CPU-seconds, {small:,} scans": f"{first:.1f}",
-                f"{large:,} scans": f"{second:.1f}",
+                f"CPU-seconds, {small:,} scans": figure(first, ".1f", target=limits[0]),
+                f"{large:,} scans": figure(second, ".1f", target=limits[1]),
                 "ms a further scan": f"{1000 * (second - first) / (large - small):.1f}",
             }
     shutil.rmtree(work)

@@ -213,6 +213,7 @@ SLOW_FORMS = {
     "the mask from the mirror image too": lambda: mock.patch.object(
         mask.deepbet, "brain_probability", both_ways
     ),
+    "the mask in float32": lambda: mock.patch.object(mask.deepbet, "cpu_has_bfloat16", lambda: False),
     "the pose searched all round": lambda: mock.patch.multiple(
         pose, _CERTAIN=2, _CONVINCING=2, _BELIEVABLE=2
     ),
