@@ -36,9 +36,9 @@ OUTLINES = {"heads": ("freesurfer", "desc-aseg_dseg.nii.gz"), "ixi": ("dlmuse", 
 
 
 def outlines(result, head):
-    """Another program's labels, or else our mask."""
+    """Another program's labels, or else our GM and WM."""
     if result.bids.name not in OUTLINES:
-        return result.image(names.BRAIN_MASK)
+        return head.with_data(sum(result.image(names.tissue_map(name)).data for name in ("GM", "WM")))
     program, suffix = OUTLINES[result.bids.name]
     labels = load_image(result.scan.path(result.bids / "derivatives" / program, suffix))
     return resample(labels, head.grid, mode="nearest")
@@ -81,6 +81,12 @@ def intracranial_rows(work):
     for label, heads, limit in (("young 1 mm", YOUNG, 1), ("2 mm", COARSE, 2), ("old 1 mm", OLD, 1)):
         change = change_in(shrunk(work, heads), ICV)
         yield scored(f"Brain shrunk by 10%, in {label} heads", change, "+.1f", "%", within(limit))
+    pair = before_and_after(
+        work, "dura", OLD, lambda r, head: planted.atrophy_in_skull(head, r.image(names.BRAIN_MASK), 0.9)
+    )
+    yield scored(
+        "The same, with all else that lies in their masks", change_in(pair, ICV), "+.1f", "%", within(1)
+    )
 
 
 def smaller_left_hippocampus(result, head):
@@ -111,8 +117,8 @@ def planted_rows(work):
     )
     worst = np.abs([change_in(pair, name) for name in ("gm_ml", "wm_ml", "csf_ml")]).max()
     yield scored("OASIS heads turned by 90°: the largest change of a tissue", worst, ".1f", "%", at_most(1))
-    same = [verdict(before) == verdict(after) for before, after in zip(*pair, strict=True)]
-    yield stated("Of these, with the same verdict as upright", count(same, at_least(len(same))), "all")
+    passed = [verdict(result) == "pass" for result in pair[1]]
+    yield stated("Of these, those that pass", count(passed, at_least(len(passed))), "all")
 
 
 def lesion_places(result):
