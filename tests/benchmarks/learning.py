@@ -10,7 +10,7 @@ from tests.benchmarks.studies import FIVE_TRIALS, METHODS, evaluate, headline, s
 from tests.benchmarks.tables import NO_TARGET, at_least, figure, interval
 
 BY_HEAD = ("--classes", *STAGES, "--set", *FIVE_TRIALS, "split.folds=1", "split.group_by=head")
-PARMAR = ("--recipe", "parmar-small", *BY_HEAD)
+PARMAR = ("--recipe", "parmar-temporal", *BY_HEAD)
 UNTRAINED = ("training.epochs=1", "training.learning_rate=1e-30", "--trial", "1")
 SIZES = {50: (1, 0.2), 150: (3, 0.2), 350: (6, 0.1)}
 """For about so many training scans: the copies of each head that are used, and the share that validates."""
@@ -53,12 +53,14 @@ def saliency(results, method):
     return np.array([np.average(side["density"], weights=side["volume_ml"]) for side in sides])
 
 
-def stage_rows(work):
+def parmar(work, name, *changes):
     data = cohort(work, "stages", stage_table())
-    trained, untrained = (
-        evaluate(work, name, *data, train(work, name, *data, *PARMAR, *changes), "--saliency")
-        for name, changes in (("parmar-stages", ("split.validation=0.1",)), ("parmar-untrained", UNTRAINED))
-    )
+    return evaluate(work, name, *data, train(work, name, *data, *PARMAR, *changes), "--saliency")
+
+
+def stage_rows(work):
+    trained = parmar(work, "parmar-stages", "split.validation=0.1")
+    untrained = parmar(work, "parmar-untrained", *UNTRAINED)
     for method in trained.table("headline")["method"]:
         errors = tested(trained, method).query("label != predicted")
         is_neighbour = (errors["label"] == "MCI") | (errors["predicted"] == "MCI")
@@ -75,24 +77,27 @@ def stage_rows(work):
         }
 
 
-def curve_rows(work):
-    table = stage_table()
+def from_fewer(work, name, size, *options):
+    """A model that learns from some of the training heads' scans, and is tested on all of the others'."""
+    table, (copies, validation) = stage_table(), SIZES[size]
     derivatives, everyone = cohort(work, "stages", table)
-    for size, (copies, validation) in SIZES.items():
-        some, results = labels(work, f"stages-{size}", table[table["copy"] <= copies]), {}
-        for name, options in {
-            "alexnet": (*PARMAR, 'network.architectures=["alexnet3d"]'),
-            "mtl3d": ("--recipe", "mtl3d", *BY_HEAD),
-        }.items():
-            model = train(
-                work, f"{name}-{size}", derivatives, some, *options, f"split.validation={validation}"
-            )
-            results[name] = evaluate(work, model.name, derivatives, everyone, model)
+    some = labels(work, f"stages-{size}", table[table["copy"] <= copies])
+    model = train(work, f"{name}-{size}", derivatives, some, *options, f"split.validation={validation}")
+    return evaluate(work, model.name, derivatives, everyone, model)
+
+
+def curve_rows(work):
+    for size in SIZES:
+        if size == max(SIZES):  # The ensemble's study has trained this network.
+            alexnet = parmar(work, "parmar-stages", "split.validation=0.1"), "alexnet3d"
+        else:
+            alexnet = from_fewer(work, "alexnet", size, *PARMAR, 'network.architectures=["alexnet3d"]'), "model"
+        mtl3d = from_fewer(work, "mtl3d", size, "--recipe", "mtl3d", *BY_HEAD)
         yield {
             "Training scans": size,
-            "AlexNet": mean_auc(results["alexnet"], "model"),
-            "`mtl3d`": mean_auc(results["mtl3d"], "model"),
-            "Volume baseline": mean_auc(results["mtl3d"], "baseline-volumes"),
+            "AlexNet": mean_auc(*alexnet),
+            "`mtl3d`": mean_auc(mtl3d, "model"),
+            "Volume baseline": mean_auc(mtl3d, "baseline-volumes"),
         }
 
 
