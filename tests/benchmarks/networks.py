@@ -24,11 +24,12 @@ NETWORKS = {"inception_v4": "bae2020", "alexnet3d": "parmar", "googlenet3d": "pa
 
 
 def timed(device, work, *arguments):
-    """Wall seconds, and the result."""
-    started, result = time.perf_counter(), work(*arguments)
+    """Wall seconds on a GPU, or else CPU-seconds, and the result."""
+    clock = time.perf_counter if device == "cuda" else time.process_time
+    started, result = clock(), work(*arguments)
     if device == "cuda":
         torch.cuda.synchronize()
-    return time.perf_counter() - started, result
+    return clock() - started, result
 
 
 def prediction_rows(device):
