@@ -91,7 +91,10 @@ def curve_rows(work):
         if size == max(SIZES):  # The ensemble's study has trained this network.
             alexnet = parmar(work, "parmar-stages", "split.validation=0.1"), "alexnet3d"
         else:
-            alexnet = from_fewer(work, "alexnet", size, *PARMAR, 'network.architectures=["alexnet3d"]'), "model"
+            alexnet = (
+                from_fewer(work, "alexnet", size, *PARMAR, 'network.architectures=["alexnet3d"]'),
+                "model",
+            )
         mtl3d = from_fewer(work, "mtl3d", size, "--recipe", "mtl3d", *BY_HEAD)
         yield {
             "Training scans": size,
