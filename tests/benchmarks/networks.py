@@ -48,8 +48,8 @@ def prediction_rows(device):
         baseline, own = seconds.sum(0).tolist()
         yield {
             "One full-size scan": f"`{architecture}`" + f", {folds} folds" * (folds > 1),
-            "Plain, s": f"{baseline:.3g}",
-            "adflow, s": f"{own:.3g}",
+            "Plain, s" if device == "cuda" else "Plain, CPU-seconds": f"{baseline:.3g}",
+            "adflow": f"{own:.3g}",
             "Times faster": f"{baseline / own:.2f}",
             "Largest difference in probability": f"{probabilities.diff(dim=1).abs().max():.0e}",
         }
