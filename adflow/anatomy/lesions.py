@@ -80,7 +80,7 @@ def _lesions(brain: Image, places: Image, levels: Levels) -> tuple[np.ndarray, n
 
     white, ventricle, cortex, only_white = places.data
     values = blur(brain, 0.7).data
-    shade = (values - levels.gm) / (levels.wm - levels.gm)
+    shade = (values - levels.gm) / (levels.wm - levels.gm or 1e-6)
     shade -= _BRIGHTER_IF_DEEP * ((only_white - _CLEARLY_WHITE) / 0.1).clip(0, 1)
     dark = shade < _BRIGHTEST_EDGE
     noise = 1.48 * np.median(np.abs(brain.data - values)[white > _WHITE_AT_CORE][::5])

@@ -34,9 +34,9 @@ OLD_HEADS = [
 COHORTS = {
     "AOMIC's, 1 mm": ([AOMIC], 23, YOUNG),
     "MNE's, 1 mm": ([head("heads", "sub-ecog")], 30, YOUNG),
-    "studyforrest's, 0.7 mm": ([head("heads", "sub-forrest")], 30, YOUNG),
     "the demo, 1 mm": ([DEMO_T1W], 30, YOUNG),
     "a patient of 79; twenty scans of four old people": (OLD_HEADS, 79, OLD),
+    "studyforrest's, 0.7 mm": ([head("heads", "sub-forrest")], 30, YOUNG),
 }
 """The scans, an age and the targets. The first scan is timed alone, and by the baseline."""
 
