@@ -116,22 +116,25 @@ def read_stored(path: Path | str) -> tuple[np.ndarray, float, float, np.ndarray]
     with reading(path), igzip.open(path) if is_compressed else Path(path).open("rb") as file:
         nifti = nib.Nifti1Image.from_stream(file)
         proxy: ArrayProxy = nifti.dataobj  # type: ignore[assignment]
-        stored = _decompress(file, proxy) if is_compressed else np.asarray(proxy.get_unscaled())
+        file.seek(proxy.offset)
+        count = math.prod(proxy.shape)
+        # A mapped file would add to a worker's memory, where a copy reuses what earlier steps freed.
+        voxels = (_decompress if is_compressed else np.fromfile)(file, proxy.dtype, count)
+        stored = voxels.reshape(proxy.shape, order="F")
     affine = nifti.affine
     if nifti.header["intent_name"] == _REVERSED:
         stored, affine = stored.swapaxes(0, 2), affine[:, _REVERSE]
     return stored, float(proxy.slope), float(proxy.inter), affine
 
 
-def _decompress(file: IO[bytes], proxy: ArrayProxy) -> np.ndarray:
+def _decompress(file: IO[bytes], dtype: DTypeLike, count: int) -> np.ndarray:
     """Runs of zeros are left unwritten, so the space around a brain takes no memory."""
-    voxels = np.zeros(math.prod(proxy.shape), proxy.dtype)
-    file.seek(proxy.offset)
+    voxels = np.zeros(count, dtype)
     for part in np.split(voxels, range(_VOXELS_AT_ONCE, len(voxels), _VOXELS_AT_ONCE)):
-        if (values := np.frombuffer(file.read(part.nbytes), proxy.dtype, len(part))).any():
+        if (values := np.frombuffer(file.read(part.nbytes), dtype, len(part))).any():
             part[:] = values
     file.read(1)  # gzip compares its checksum only on reaching the end
-    return voxels.reshape(proxy.shape, order="F")
+    return voxels
 
 
 def reorder(data: np.ndarray, dtype: DTypeLike) -> np.ndarray:
@@ -156,7 +159,7 @@ def load_grid(path: Path | str) -> Grid:
 
 
 def save_work_image(image: Image, path: Path) -> Path:
-    """Write a valid NIfTI file with its axes reversed, which :func:`load_image` maps without a copy."""
+    """Write a valid NIfTI file with its axes reversed, which :func:`load_image` reads without reordering."""
     data = np.ascontiguousarray(image.data, np.float32)
     nifti = nib.Nifti1Image(data.T, image.affine[:, _REVERSE])
     nifti.header.set_intent("none", name=_REVERSED.decode())
