@@ -50,6 +50,8 @@ class Network(nn.Module):
 
     slicewise: ClassVar[bool] = False
     """If so, a sample is one coronal slice (y is 1), whose number is an extra, last covariate."""
+    bfloat16_on_cpu: ClassVar[bool] = False
+    """Whether a CPU may train it in 16 bits. Its 3D convolutions must then be ``layers.Conv3d``."""
     class_weights: Tensor | None = None
     """Set by training, if the recipe balances the classes."""
     target_scale: Tensor

@@ -43,8 +43,7 @@ class Trainer:
     def __init__(self, network: Network, recipe: Recipe, device: torch.device) -> None:
         self.network, self.recipe, self.device = network.to(device), recipe, device
         self.optimizer = make_optimizer(network, recipe.training)
-        # On a CPU, bfloat16 needs the safe convolutions of models.layers, which a user's network may lack.
-        gains_on_cpu = cpu_has_bfloat16() and not recipe.network.code_sha256
+        gains_on_cpu = network.bfloat16_on_cpu and cpu_has_bfloat16()
         self.mixed = recipe.training.mixed_precision and (device.type == "cuda" or gains_on_cpu)
         # A GPU's float16 needs its gradients scaled. A CPU's bfloat16 has the range of float32.
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.mixed and device.type == "cuda")

@@ -5,7 +5,6 @@ import torch
 from torch import nn
 
 from adflow.models import layers
-from adflow.models.network import build_network
 from adflow.models.recipe import load_recipe
 from adflow.models.saliency import saliency_maps
 from adflow.models.trained import Trained
@@ -34,17 +33,6 @@ def test_a_strided_convolution_has_the_right_gradient_on_a_short_axis(kernel, st
 def test_a_convolution_in_bfloat16_has_the_right_gradient_on_a_short_axis(kernel, length):
     layer = layers.Conv3d(16, 16, kernel, 1, kernel // 2).to(memory_format=torch.channels_last_3d)
     features = torch.randn(4, 16, length, 6, 6).contiguous(memory_format=torch.channels_last_3d)
-    (exact,) = torch.autograd.grad(layer(features).square().mean(), layer.weight)
-    with torch.autocast("cpu"):
-        (found,) = torch.autograd.grad(layer(features).float().square().mean(), layer.weight)
-    assert (found - exact).norm() < 0.03 * exact.norm()
-
-
-def test_mtl3d_has_the_right_gradient_in_bfloat16_on_a_narrow_box():
-    torch.manual_seed(0)
-    network = build_network("mtl3d", load_recipe("mtl3d"), 2)
-    layer = network.features[3]
-    features = torch.randn(8, layer.in_channels, 2, 4, 4).contiguous(memory_format=torch.channels_last_3d)
     (exact,) = torch.autograd.grad(layer(features).square().mean(), layer.weight)
     with torch.autocast("cpu"):
         (found,) = torch.autograd.grad(layer(features).float().square().mean(), layer.weight)

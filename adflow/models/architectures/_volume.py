@@ -14,6 +14,7 @@ from adflow.models.network import Dimensions, Network
 class VolumeNetwork(Network):
     """Centres a volume on the training scans' mean, then applies convolutions and dense layers."""
 
+    bfloat16_on_cpu = True
     mean: Tensor
     spread: Tensor
 

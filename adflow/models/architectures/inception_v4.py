@@ -26,6 +26,7 @@ Step = tuple[int, int | tuple[int, int]] | tuple[int, int, int]
 
 class Architecture(Network):
     slicewise = True
+    bfloat16_on_cpu = True
 
     def __init__(self, size: Dimensions) -> None:
         super().__init__()
