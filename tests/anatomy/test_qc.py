@@ -4,10 +4,11 @@ from functools import partial
 
 import numpy as np
 import pytest
+from scipy import ndimage
 
 from adflow.anatomy.mask import extract_brain
 from adflow.anatomy.pose import Pose
-from adflow.anatomy.quality.artefacts import fine_detail, saturated_percent
+from adflow.anatomy.quality.artefacts import fine_detail, ghost_percent, saturated_percent
 from adflow.anatomy.quality.checks import CHECKS, judge
 from adflow.anatomy.quality.contrast import intensity_skew
 from adflow.anatomy.quality.cuts import cut_area
@@ -149,6 +150,15 @@ def test_a_planted_fault_is_named_first(estimates, brain, plant, verdict, reason
     assert row["verdict"] == verdict, row["reasons"]
     assert row["images_withheld"] == ("yes" if plant is faults.anisotropy else "no")
     assert re.match(reason, row["reasons"])
+
+
+def test_what_interpolation_leaves_in_cleared_air_is_not_taken_for_the_noise(estimates, brain):
+    head = faults.noisy(demo_head(2), brain, 0.01)
+    white = faults.white_level(brain)
+    kept = ndimage.binary_dilation((head.data > 0.3 * white).any(0, keepdims=True), iterations=5)
+    for trace in (0, 1e-4 * white):
+        cleared = head.with_data(np.where(kept, head.data, trace))
+        assert ghost_percent(Evidence(cleared, False, *estimates)) < 0.1
 
 
 def test_a_diffusion_map_is_named_even_if_its_mask_holds_only_the_tracts(estimates, brain):

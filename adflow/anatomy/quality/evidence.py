@@ -19,6 +19,8 @@ from adflow.imaging.transforms import Warp
 VESSEL = 1.2
 """What is brighter than this many times white matter is a vessel, or fat."""
 _LEAST_AIR_ML = 20
+_EMPTY = 0.001
+"""Of white matter's intensity: interpolation leaves traces as faint as this where there were zeros."""
 _BRAIN, _MASK, _TISSUES, _RAW = 0, 1, slice(2, 5), 5
 """The channels of ``Evidence.coarse``."""
 
@@ -160,11 +162,12 @@ class Evidence:
         to_height = np.linalg.solve(self.warp.affine, head.affine)[2]
         indices = (*np.indices(air.shape, sparse=True), 1)
         air &= sum(step * index for step, index in zip(to_height, indices, strict=True)) > 0
+        # Zeros are padding, or air that has been cleared. They say nothing of the noise.
+        noisy_air = air & (head.data > _EMPTY * self.raw_white)
         least, found = _LEAST_AIR_ML / head.grid.voxel_ml, []
         for axis in range(3):
             in_line = head.data[air & brain.any(axis, keepdims=True)]
-            # Zeros are padding, or air that has been cleared. They say nothing of the noise.
-            beside = head.data[air & ~solid.data.any(axis, keepdims=True) & (head.data > 0)]
+            beside = head.data[noisy_air & ~solid.data.any(axis, keepdims=True)]
             floor = median(beside) if beside.size > least / 4 else 0
             if in_line.size > least and (level := np.quantile(in_line, 0.3)) > 0:
                 found.append((100 * ratio(level, self.raw_white), 100 * ratio(floor, self.raw_white)))
