@@ -16,7 +16,7 @@ from adflow.bids import names
 from adflow.bids.names import Scan
 from adflow.bids.products import CHANGE
 from adflow.bids.provenance import Provenance
-from adflow.bids.results import ICV
+from adflow.bids.results import ICV, usable_images
 from adflow.bids.tsv import write_tsv
 from adflow.data import DATA_DIR
 from adflow.data.regions import REGIONS_OF
@@ -42,11 +42,14 @@ def link(folder, scan, source, suffixes):
 
 
 def link_study(folder, table, sources, suffixes=(*TABLES, MODULATED), sessions=("",)):
-    """A dataset whose people are links. Returns the command of its group level."""
+    """A dataset whose people are links. Returns the command of its group level.
+
+    A later visit is the scan of someone listed before, as one image under two visits gets no rate.
+    """
     shutil.rmtree(folder, ignore_errors=True)
-    for name, source in zip(table["participant_id"], sources, strict=True):
-        for session in sessions:
-            link(folder, Scan(name + session), source, suffixes)
+    for number, name in enumerate(table["participant_id"]):
+        for visit, session in enumerate(sessions):
+            link(folder, Scan(name + session), sources[number - visit], suffixes)
     shutil.copy(IXI / names.DESCRIPTION, folder / "bids")
     shutil.copy(sources[-1][2] / names.DESCRIPTION, folder / "out")
     table.drop(columns=ICV, errors="ignore").to_csv(folder / "bids/participants.tsv", sep="\t", index=False)
@@ -105,7 +108,7 @@ def rates(derivatives, folder, count):
     maps = [save_image(image, folder / f"{number}.nii.gz") for number, image in enumerate(noise)]
     for number, name in enumerate(table["participant_id"]):
         scans = tuple(Scan(name + session) for session in sessions)
-        person, made = scans[0].person, read_result(out, scans[0]).made
+        person = scans[0].person
         volumes = random.normal(4, 0.4, len(regions)) * random.normal(1, 0.01, (2, len(regions)))
         rows = [
             scan.columns | {"region": region, "volume_ml": volume}
@@ -114,7 +117,7 @@ def rates(derivatives, folder, count):
         ]
         times = Times(scans, dict(zip(scans, (0, 1), strict=True)))
         write_tsv(person.path(out, names.CHANGE), with_times(rows, times), COLUMNS)
-        stage = Provenance(1, CHANGE, {scan.name: made.identity for scan in scans})
+        stage = Provenance(1, CHANGE, usable_images(read_result(out, scan) for scan in scans))
         write_json(person.path(out, names.sidecar(names.CHANGE)), stage.as_sidecar())
         person.path(out, names.change_map(names.MNI, "annual")).symlink_to(maps[number % len(maps)])
     return [*command, "--formula", "diagnosis * years + age"]
