@@ -47,9 +47,10 @@ def link_study(folder, table, sources, suffixes=(*TABLES, MODULATED), sessions=(
     A later visit is the scan of someone listed before, as one image under two visits gets no rate.
     """
     shutil.rmtree(folder, ignore_errors=True)
-    for number, name in enumerate(table["participant_id"]):
-        for visit, session in enumerate(sessions):
-            link(folder, Scan(name + session), sources[number - visit], suffixes)
+    for visit, session in enumerate(sessions):
+        shifted = sources[-visit:] + sources[:-visit]
+        for name, source in zip(table["participant_id"], shifted, strict=True):
+            link(folder, Scan(name + session), source, suffixes)
     shutil.copy(IXI / names.DESCRIPTION, folder / "bids")
     shutil.copy(sources[-1][2] / names.DESCRIPTION, folder / "out")
     table.drop(columns=ICV, errors="ignore").to_csv(folder / "bids/participants.tsv", sep="\t", index=False)
